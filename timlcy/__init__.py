@@ -1,0 +1,41 @@
+"""Train and run convolutional networks on small ARM boards, in memory known in advance."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from timlcy._errors import Error
+
+if TYPE_CHECKING:
+    from timlcy import layers, ops
+    from timlcy._kernels import isa
+    from timlcy._network import Network, load
+    from timlcy._training.optimizers import SGD, Adam
+    from timlcy._training.trainer import Trainer
+
+__version__ = "0.1.0"
+__all__ = ["SGD", "Adam", "Error", "Network", "Trainer", "isa", "layers", "load", "ops"]
+
+# Names load on first use, so that `timlcy --help` and a bare prediction import only what they need.
+_MODULES = {"layers", "ops"}
+_HOMES = {
+    "Adam": "_training.optimizers",
+    "Network": "_network",
+    "SGD": "_training.optimizers",
+    "Trainer": "_training.trainer",
+    "isa": "_kernels",
+    "load": "_network",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"timlcy.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"timlcy.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'timlcy' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

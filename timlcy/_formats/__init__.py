@@ -1,0 +1,62 @@
+"""Model files. Each format only turns a file into a Model, or back."""
+
+from __future__ import annotations
+
+import os
+
+from timlcy._errors import ArgumentError
+from timlcy._files import PathLike, as_path
+from timlcy._model import Model
+from timlcy._store import Shape
+
+# Imported weights smaller than this are not worth a temporary file.
+_SPILL_BYTES = 2**20
+
+
+def _suffix(path: PathLike) -> str:
+    return os.path.splitext(as_path(path))[1].lower()
+
+
+def read(path: PathLike, weights: PathLike | None = None, input_shape: Shape | None = None) -> Model:
+    suffix = _suffix(path)
+    if suffix == ".caffemodel":
+        raise ArgumentError(
+            f"{path} holds only weights; open its .prototxt, and give this file as the weights"
+        )
+    if weights is not None and suffix in (".timlcy", ".onnx"):
+        raise ArgumentError(f"{path} holds its own weights; only a Caffe .prototxt takes others")
+    if suffix == ".timlcy":
+        from timlcy._formats import native
+
+        model = native.read(path)
+        return model.resized(input_shape) if input_shape else model
+    if suffix == ".onnx":
+        from timlcy._formats import onnx
+
+        model = onnx.read(path, input_shape)
+    elif suffix in (".prototxt", ".pbtxt") or weights is not None:
+        from timlcy._formats import caffe
+
+        model = caffe.read(path, weights, input_shape)
+    else:
+        raise ArgumentError(f"{path}: expected a model ending in .timlcy, .onnx or .prototxt")
+    if model.store.resident > _SPILL_BYTES:
+        model.store.spill()
+    return model
+
+
+def check_suffix(path: PathLike) -> None:
+    if _suffix(path) not in (".timlcy", ".onnx"):
+        raise ArgumentError(f"{path}: a model is saved under a name ending in .timlcy or .onnx")
+
+
+def write(model: Model, path: PathLike) -> None:
+    check_suffix(path)
+    if _suffix(path) == ".onnx":
+        from timlcy._formats import onnx
+
+        onnx.write(model, path)
+    else:
+        from timlcy._formats import native
+
+        native.write(model, path)

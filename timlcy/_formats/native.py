@@ -1,0 +1,81 @@
+"""The .timlcy format: a Model's description as JSON, beside its parameters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from timlcy import _checks
+from timlcy._errors import FormatError
+from timlcy._files import PathLike
+from timlcy._formats import container
+from timlcy._graph import Graph, listed
+from timlcy._model import Model
+from timlcy._store import Source, Store
+from timlcy.layers._base import KINDS
+
+VERSION = 1
+
+
+def describe(model: Model) -> dict[str, Any]:
+    graph = model.graph
+    layers = [
+        {
+            "name": node.name,
+            "kind": type(node.layer).__name__,
+            "settings": node.layer._settings(),
+            "inputs": node.inputs,
+            "parameters": node.parameters,
+        }
+        for node in graph.nodes.values()
+    ]
+    return {
+        "layers": layers,
+        "outputs": graph.outputs,
+        "resizable": graph.resizable,
+        "mixes_samples": graph.mixes_samples,
+        "classes": model.classes,
+        "preprocessing": model.preprocessing,
+        "ignore_label": model.ignore_label,
+        "untrained": model.untrained,
+    }
+
+
+def rebuild(description: dict[str, Any], tensors: dict[str, Source]) -> Model:
+    graph, store = Graph(), Store()
+    for entry in description["layers"]:
+        if entry["kind"] not in KINDS:
+            raise FormatError(f"this timlcy has no layer of kind {entry['kind']!r}; upgrade it")
+        layer = KINDS[entry["kind"]]._from_settings(entry["settings"])
+        graph.add(layer, entry["inputs"], str(entry["name"]), entry["parameters"])
+    graph.outputs = [graph[name].name for name in description["outputs"]]
+    if not graph.outputs:
+        raise FormatError("it has no outputs")
+    graph.resizable = bool(description["resizable"])
+    graph.mixes_samples = bool(description["mixes_samples"])
+    if unmatched := graph.parameters.keys() ^ tensors.keys():
+        raise FormatError(f"its layers and tensors differ in {listed(unmatched)}")
+    for name in graph.parameters:
+        store[name] = tensors[name]
+
+    model = Model(graph, store)
+    model.fill_missing()
+    classes, ignored = description["classes"], description["ignore_label"]
+    model.classes = None if classes is None else [str(name) for name in classes]
+    model.preprocessing = dict(description["preprocessing"])
+    if ignored is not None:
+        model.ignore_label = _checks.integer("the ignored label", ignored, -(2**31))
+    model.untrained = bool(description["untrained"])
+    return model
+
+
+def write(model: Model, path: PathLike) -> None:
+    tensors = {name: model.store[name] for name in model.graph.parameters}
+    container.write(path, "model", VERSION, describe(model), tensors)
+
+
+def read(path: PathLike) -> Model:
+    _, description, tensors = container.read(path, "model", VERSION)
+    try:
+        return rebuild(description, tensors)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise FormatError(f"{path} does not describe a valid network: {error}") from None

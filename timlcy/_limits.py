@@ -1,0 +1,10 @@
+"""Bounds on what a file may ask for. They lie well above real use."""
+
+LAYERS = 20_000
+RANK = 8
+TENSOR_BYTES = 2**31 - 1  # Offsets within a tensor then fit a 32-bit board's integers.
+EXTENT = 2**20  # A window, stride, padding or dilation.
+TABLE_ENTRIES = 2**24  # The taps of one resize, pad or mean pooling along one axis.
+HEADER_BYTES = 32 * 2**20
+NESTING = 64
+IMAGE_PIXELS = 2**27

@@ -1,0 +1,1 @@
+"""Training: the trainer, optimisers, epochs and checkpoints."""

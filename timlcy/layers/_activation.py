@@ -1,0 +1,141 @@
+"""Functions of one value at a time."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from timlcy import _checks
+from timlcy._primitives import elementwise
+from timlcy.layers._base import Layer, Parameter, channels_of, per_channel
+
+if TYPE_CHECKING:
+    from timlcy._graph import Node
+    from timlcy._primitives.builder import Builder
+    from timlcy._primitives.views import View
+    from timlcy._store import Shape
+
+
+class _Activation(Layer):
+    _function: str
+
+    def _constants(self) -> tuple[float, ...]:
+        return ()
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        return elementwise.unary(builder, self._function, inputs[0], *self._constants())
+
+
+class ReLU(_Activation):
+    """max(x, 0)."""
+
+    _function, _rectifies = "clip", True
+
+    def _constants(self) -> tuple[float, ...]:
+        return 0, math.inf
+
+
+class Clip(_Activation):
+    """min(max(x, low), high), where None is no bound. Clip(0, 6) is ReLU6."""
+
+    _function, _rectifies = "clip", True
+
+    def __init__(
+        self, low: float | None = None, high: float | None = None, *, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        self.low = None if low in (None, -math.inf) else _checks.number("low", low)
+        self.high = None if high in (None, math.inf) else _checks.number("high", high)
+
+    def _constants(self) -> tuple[float, ...]:
+        return (
+            -math.inf if self.low is None else self.low,
+            math.inf if self.high is None else self.high,
+        )
+
+
+class LeakyReLU(_Activation):
+    """x where it is positive, else slope * x."""
+
+    _function, _rectifies = "leaky_relu", True
+
+    def __init__(self, slope: float = 0.01, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.slope = _checks.number("slope", slope)
+
+    def _constants(self) -> tuple[float, ...]:
+        return (self.slope,)
+
+
+class Sigmoid(_Activation):
+    """1 / (1 + exp(-x))."""
+
+    _function = "sigmoid"
+
+
+class Tanh(_Activation):
+    """The hyperbolic tangent."""
+
+    _function = "tanh"
+
+
+class HardSigmoid(_Activation):
+    """slope * x + offset, clipped to 0..1. The defaults are PyTorch's."""
+
+    _function = "hard_sigmoid"
+
+    def __init__(self, slope: float = 1 / 6, offset: float = 0.5, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.slope = _checks.number("slope", slope)
+        self.offset = _checks.number("offset", offset)
+
+    def _constants(self) -> tuple[float, ...]:
+        return self.slope, self.offset
+
+
+class HardSwish(_Activation):
+    """x * clip(x / 6 + 0.5, 0, 1)."""
+
+    _function, _rectifies = "hard_swish", True
+
+
+class SiLU(_Activation):
+    """x * sigmoid(x)."""
+
+    _function, _rectifies = "silu", True
+
+
+class PReLU(Layer):
+    """A leaky ReLU that learns its slope: one a channel, or one for all if `shared`."""
+
+    _rectifies = True
+
+    def __init__(self, *, shared: bool = False, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.shared = bool(shared)
+
+    def _parameters(self, *inputs: Shape) -> dict[str, Parameter]:
+        return {"weight": Parameter((1 if self.shared else channels_of(inputs[0]),), 0.25)}
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        (x,) = inputs
+        shape = (1,) if self.shared else per_channel(x.shape)
+        slope = builder.parameter(node.parameters["weight"], shape)
+        return elementwise.binary(builder, "prelu", x, slope)
+
+
+class Function(_Activation):
+    """For importers: any of `elementwise.FUNCTIONS`, with its constants a, b and c."""
+
+    def __init__(
+        self, function: str, a: float = 0, b: float = 0, c: float = 0, *, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        self.function = self._function = _checks.choice("function", function, elementwise.FUNCTIONS)
+        self.a, self.b, self.c = (_checks.number("a constant", value) for value in (a, b, c))
+
+    def _stem(self) -> str:
+        return self.function
+
+    def _constants(self) -> tuple[float, ...]:
+        return self.a, self.b, self.c

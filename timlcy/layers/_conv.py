@@ -1,0 +1,143 @@
+"""Layers that multiply by a weight matrix."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from timlcy import _checks
+from timlcy._errors import ShapeError
+from timlcy._primitives import convolution, movement
+from timlcy._primitives.window import Window
+from timlcy.layers._base import Layer, Parameter, channels_of, require_map
+
+if TYPE_CHECKING:
+    from timlcy._graph import Node
+    from timlcy._primitives.builder import Builder
+    from timlcy._primitives.views import View
+    from timlcy._store import Shape
+
+Size = int | tuple[int, int]
+Sides = Size | tuple[int, int, int, int]
+
+
+def _weight_and_bias(shape: Shape, fan_in: int, outputs: int, bias: bool) -> dict[str, Parameter]:
+    weight = {"weight": Parameter(shape, fan_in=fan_in)}
+    return weight | {"bias": Parameter((outputs,))} if bias else weight
+
+
+class Conv(Layer):
+    """Convolution, with weights OIHW. `pad` may also be (top, left, bottom, right)."""
+
+    def __init__(
+        self,
+        channels: int,
+        window: Size,
+        stride: Size = 1,
+        pad: Sides = 0,
+        groups: int = 1,
+        dilation: Size = 1,
+        *,
+        bias: bool = True,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        self.channels = _checks.integer("channels", channels)
+        self.window = _checks.pair("window", window)
+        self.stride = _checks.pair("stride", stride)
+        self.pad = _checks.sides("pad", pad)
+        self.groups = _checks.integer("groups", groups)
+        self.dilation = _checks.pair("dilation", dilation)
+        self.bias = bool(bias)
+
+    @property
+    def _window(self) -> Window:
+        return Window(self.window, self.stride, self.pad, self.dilation)
+
+    def _check_groups(self, x: Shape) -> None:
+        if require_map(x)[1] % self.groups or self.channels % self.groups:
+            raise ShapeError(
+                f"{self.groups} groups must divide both its {x[1]} input channels "
+                f"and its {self.channels} output channels"
+            )
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        self._check_groups(x)
+        return (x[0], self.channels, *self._window.positions(x[2:]))
+
+    def _parameters(self, *inputs: Shape) -> dict[str, Parameter]:
+        shape = (self.channels, inputs[0][1] // self.groups, *self.window)
+        return _weight_and_bias(shape, math.prod(shape[1:]), self.channels, self.bias)
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        x, pad = movement.without_zero_border(builder, inputs[0])
+        window = self._window._replace(pad=_checks.sides("pad", map(sum, zip(self.pad, pad))))
+        return convolution.convolve(builder, x, node.shape, node.parameters, window, self.groups)
+
+
+class ConvTranspose(Conv):
+    """Transposed convolution, with weights (in, out / groups, rows, columns) as in PyTorch.
+
+    `pad` is cut from the output, and `output_pad` is added to its bottom and right.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        window: Size,
+        stride: Size = 1,
+        pad: Sides = 0,
+        groups: int = 1,
+        dilation: Size = 1,
+        *,
+        output_pad: Size = 0,
+        bias: bool = True,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(channels, window, stride, pad, groups, dilation, bias=bias, name=name)
+        self.output_pad = _checks.pair("output_pad", output_pad, 0)
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        self._check_groups(x)
+        rows, columns = (
+            (x[2 + axis] - 1) * self.stride[axis]
+            + self._window.reach(axis)
+            + self.output_pad[axis]
+            - sum(self.pad[axis::2])
+            for axis in (0, 1)
+        )
+        return (x[0], self.channels, rows, columns)
+
+    def _parameters(self, *inputs: Shape) -> dict[str, Parameter]:
+        channels = inputs[0][1]
+        shape = (channels, self.channels // self.groups, *self.window)
+        taps = max(math.prod(self.window) // math.prod(self.stride), 1)
+        return _weight_and_bias(shape, taps * channels // self.groups, self.channels, self.bias)
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        return convolution.convolve_transposed(
+            builder, inputs[0], node.shape, node.parameters, self._window, self.groups
+        )
+
+
+class Linear(Layer):
+    """A fully connected layer, with weights (out, in). It flattens its input in NCHW order."""
+
+    def __init__(self, width: int, *, bias: bool = True, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.width = _checks.integer("width", width)
+        self.bias = bool(bias)
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        channels_of(inputs[0])
+        return (inputs[0][0], self.width)
+
+    def _parameters(self, *inputs: Shape) -> dict[str, Parameter]:
+        depth = math.prod(inputs[0][1:])
+        return _weight_and_bias((self.width, depth), depth, self.width, self.bias)
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        x = movement.before_flattening(builder, inputs[0])
+        return convolution.connect_fully(builder, x, self.width, node.parameters)

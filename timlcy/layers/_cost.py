@@ -1,0 +1,66 @@
+"""Softmax, and the layers that say how a network's output is trained."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from timlcy import _checks, _limits
+from timlcy._primitives import softmax
+from timlcy.layers._base import Layer, axis_of, channels_of
+
+if TYPE_CHECKING:
+    from timlcy._graph import Node
+    from timlcy._primitives.builder import Builder
+    from timlcy._primitives.views import View
+    from timlcy._store import Shape
+
+
+class Softmax(Layer):
+    """Probabilities along `axis`, by default over each pixel's channels; with `log`, their logs."""
+
+    def __init__(self, axis: int = 1, *, log: bool = False, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.axis = _checks.integer("axis", axis, -_limits.RANK, _limits.RANK)
+        self.log = bool(log)
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        axis_of(self.axis, inputs[0])
+        return inputs[0]
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        return softmax.softmax(builder, inputs[0], axis_of(self.axis, node.shape), self.log)
+
+
+class _Cost(Layer):
+    def __init__(self, *, weight: float = 1, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.weight = _checks.number("weight", weight)
+
+
+class SoftmaxCost(_Cost):
+    """Predicts as Softmax does, and trains by cross-entropy on one label a pixel.
+
+    `weight` is its share of the loss, where a network has several outputs.
+    """
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        channels_of(inputs[0])
+        return inputs[0]
+
+    def _nominal_bytes(self, shape: Shape, batch: int, level: int) -> tuple[int, int, int]:
+        pixels = math.prod(shape[2:])
+        return 4 * batch * (pixels * (shape[1] + 2) + 1), 0, 4 * batch * pixels
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        return softmax.softmax(builder, inputs[0], 1, False)
+
+
+class SquaredErrorCost(_Cost):
+    """Predicts its input unchanged, and trains by the mean squared error from real targets."""
+
+    def _nominal_bytes(self, shape: Shape, batch: int, level: int) -> tuple[int, int, int]:
+        return 4 * batch, 0, 4 * batch * math.prod(shape)
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        return inputs[0]

@@ -1,0 +1,32 @@
+"""Dropout."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from timlcy import _checks
+from timlcy._primitives import movement, random
+from timlcy.layers._base import Layer
+
+if TYPE_CHECKING:
+    from timlcy._graph import Node
+    from timlcy._primitives.builder import Builder
+    from timlcy._primitives.views import View
+    from timlcy._store import Shape
+
+
+class Dropout(Layer):
+    """While training, zeroes each value with probability `prob` and scales the others up."""
+
+    def __init__(self, prob: float = 0.5, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.prob = _checks.fraction("dropout's probability", prob)
+
+    def _nominal_bytes(self, shape: Shape, batch: int, level: int) -> tuple[int, int, int]:
+        return (0, 0, 0) if level == 3 else super()._nominal_bytes(shape, batch, level)
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        (x,) = inputs
+        if builder.training:
+            return random.dropout(builder, x, self.prob)
+        return x if builder.level == 3 else movement.copy(builder, x, x.order)

@@ -1,0 +1,224 @@
+"""Layers that move values without changing them. Most cost nothing: they give a new view."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from timlcy import _checks, _limits
+from timlcy._errors import ArgumentError, ShapeError
+from timlcy._primitives import movement, resampling
+from timlcy._primitives.views import broadcast_shape
+from timlcy.layers._base import Layer, axis_of, channels_of, require_map
+
+if TYPE_CHECKING:
+    from timlcy._graph import Node
+    from timlcy._primitives.builder import Builder
+    from timlcy._primitives.views import View
+    from timlcy._store import Shape
+    from timlcy.layers._conv import Sides
+
+
+class Identity(Layer):
+    """For importers: another name for a tensor."""
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        return movement.reshape(builder, inputs[0], node.shape)
+
+
+class Flatten(Identity):
+    """Makes each sample a vector, in NCHW order."""
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        channels_of(x)
+        return (x[0], math.prod(x[1:]))
+
+
+class Reshape(Identity):
+    """For importers. `shape` is whole; 0 keeps the input's size there, and -1 takes the rest."""
+
+    def __init__(self, shape: Sequence[int], *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.shape = _checks.integers("shape", shape, -1)
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        sizes = [x[i] if size == 0 and i < len(x) else size for i, size in enumerate(self.shape)]
+        if sizes.count(-1) == 1 and 0 not in sizes:
+            sizes[sizes.index(-1)] = math.prod(x) // -math.prod(sizes)
+        if math.prod(sizes) != math.prod(x):
+            raise ShapeError(f"its {math.prod(x)} values cannot take the shape {self.shape}")
+        return tuple(sizes)
+
+
+class Transpose(Layer):
+    """For importers: as numpy.transpose."""
+
+    def __init__(self, axes: Sequence[int], *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.axes = _checks.integers("axes", axes, 0, _limits.RANK)
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        if sorted(self.axes) != list(range(len(x))):
+            raise ShapeError(f"{self.axes} must name each of its {len(x)} axes once")
+        return tuple(x[axis] for axis in self.axes)
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        return inputs[0].transpose(self.axes)
+
+
+class _AlongAxis(Layer):
+    def __init__(self, axis: int = 1, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.axis = _checks.integer("axis", axis, -_limits.RANK, _limits.RANK)
+
+    def _resized(self, x: Shape, size: int) -> Shape:
+        axis = axis_of(self.axis, x)
+        return (*x[:axis], size, *x[axis + 1 :])
+
+
+class Slice(_AlongAxis):
+    """For importers: `start:stop:step` along one axis, by Python's rules."""
+
+    def __init__(
+        self,
+        axis: int,
+        start: int | None,
+        stop: int | None,
+        step: int = 1,
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(axis, name=name)
+        self.start, self.stop, self.step = (
+            None if value is None else _checks.integer("a slice's bound", value, -(2**63), 2**63)
+            for value in (start, stop, step)
+        )
+        if not self.step:
+            raise ArgumentError("a slice's step cannot be 0")
+
+    def _picks(self, x: Shape) -> range:
+        return range(x[axis_of(self.axis, x)])[self.start : self.stop : self.step]
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        return self._resized(inputs[0], len(self._picks(inputs[0])))
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        (x,) = inputs
+        return x.slice(axis_of(self.axis, x.shape), self._picks(x.shape))
+
+
+class Gather(_AlongAxis):
+    """For importers: the entries at fixed `indices` along one axis."""
+
+    def __init__(self, axis: int, indices: Sequence[int], *, name: str | None = None) -> None:
+        super().__init__(axis, name=name)
+        self.indices = _checks.integers("indices", indices, -(2**31))
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        size = x[axis_of(self.axis, x)]
+        if any(not -size <= index < size for index in self.indices):
+            raise ShapeError(f"an index lies outside the {size} entries of axis {self.axis}")
+        return self._resized(x, len(self.indices))
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        (x,) = inputs
+        axis = axis_of(self.axis, x.shape)
+        return resampling.pick(builder, x, axis, np.array(self.indices) % x.shape[axis])
+
+
+class Concat(_AlongAxis):
+    """Joins its inputs along `axis`, by default the channels."""
+
+    _arity = None
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        if len({self._resized(shape, 0) for shape in inputs}) > 1:
+            raise ShapeError(f"its inputs may differ only along axis {self.axis}")
+        return self._resized(inputs[0], sum(shape[self.axis] for shape in inputs))
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        return movement.concatenate(builder, inputs, axis_of(self.axis, node.shape), node.shape)
+
+
+class Expand(Layer):
+    """For importers: broadcasts its input against `shape`."""
+
+    def __init__(self, shape: Sequence[int], *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.shape = _checks.integers("shape", shape)
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        return broadcast_shape([inputs[0], self.shape])
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        return movement.expand(builder, inputs[0], node.shape)
+
+
+class _Padding(Layer):
+    def __init__(self, mode: str, value: float, name: str | None) -> None:
+        super().__init__(name=name)
+        self.mode = _checks.choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
+        self.value = _checks.number("value", value)
+
+    def _margins(self, x: Shape) -> list[tuple[int, int]]:
+        raise NotImplementedError
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        return tuple(size + sum(margin) for size, margin in zip(x, self._margins(x)))
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        (x,) = inputs
+        margins = self._margins(x.shape)
+        if self.mode == "constant":
+            return movement.pad(builder, x, margins, self.value)
+        for axis, margin in enumerate(margins):
+            if any(margin):
+                resampling.check_table_size(node.shape[axis], 1)
+                picks = np.pad(np.arange(x.shape[axis]), margin, self.mode)  # type: ignore[call-overload]
+                x = resampling.pick(builder, x, axis, picks)
+        return x
+
+
+class Pad(_Padding):
+    """Adds a border to a map. `mode` is "constant", "reflect", "edge" or "wrap"."""
+
+    def __init__(
+        self, pad: Sides, mode: str = "constant", value: float = 0, *, name: str | None = None
+    ) -> None:
+        super().__init__(mode, value, name)
+        self.pad = _checks.sides("pad", pad)
+
+    def _margins(self, x: Shape) -> list[tuple[int, int]]:
+        require_map(x)
+        top, left, bottom, right = self.pad
+        return [(0, 0), (0, 0), (top, bottom), (left, right)]
+
+
+class PadAxes(_Padding):
+    """For importers: adds `before[i]` and `after[i]` entries to each axis i."""
+
+    def __init__(
+        self,
+        before: Sequence[int],
+        after: Sequence[int],
+        mode: str = "constant",
+        value: float = 0,
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(mode, value, name)
+        self.before = _checks.integers("before", before, 0, _limits.EXTENT)
+        self.after = _checks.integers("after", after, 0, _limits.EXTENT)
+
+    def _margins(self, x: Shape) -> list[tuple[int, int]]:
+        if not len(self.before) == len(self.after) == len(x):
+            raise ShapeError(f"it needs padding for each of {len(x)} axes")
+        return list(zip(self.before, self.after))

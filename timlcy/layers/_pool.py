@@ -1,0 +1,112 @@
+"""Pooling layers."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from timlcy import _checks
+from timlcy._primitives import pooling, reduction, resampling
+from timlcy._primitives.window import Window
+from timlcy.layers._base import Layer, channels_of, require_map
+
+if TYPE_CHECKING:
+    from timlcy._graph import Node
+    from timlcy._primitives.builder import Builder
+    from timlcy._primitives.views import View
+    from timlcy._store import Shape
+    from timlcy.layers._conv import Sides, Size
+
+
+class _Pool(Layer):
+    def __init__(
+        self,
+        window: Size,
+        stride: Size | None = None,
+        pad: Sides = 0,
+        ceil: bool = False,
+        *,
+        dilation: Size = 1,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        self.window = _checks.pair("window", window)
+        self.stride = self.window if stride is None else _checks.pair("stride", stride)
+        self.pad = _checks.sides("pad", pad)
+        self.ceil = bool(ceil)
+        self.dilation = _checks.pair("dilation", dilation)
+
+    @property
+    def _window(self) -> Window:
+        return Window(self.window, self.stride, self.pad, self.dilation)
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        x = require_map(inputs[0])
+        return (*x[:2], *self._window.positions(x[2:], self.ceil))
+
+
+class MaxPool(_Pool):
+    """The largest value in each window. Padding takes no part, and the first maximum wins.
+
+    `ceil` rounds the output size up, but never starts a window in the bottom or right padding.
+    """
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        return pooling.max_pool(builder, inputs[0], node.shape, self._window)
+
+
+class AveragePool(_Pool):
+    """The mean of each window. With `count_pad` the divisor counts padding, as Caffe's does."""
+
+    def __init__(
+        self,
+        window: Size,
+        stride: Size | None = None,
+        pad: Sides = 0,
+        ceil: bool = False,
+        count_pad: bool = True,
+        *,
+        dilation: Size = 1,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(window, stride, pad, ceil, dilation=dilation, name=name)
+        self.count_pad = bool(count_pad)
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        (x,) = inputs
+        for axis in (0, 1):
+            size, count = x.shape[2 + axis], node.shape[2 + axis]
+            resampling.check_table_size(count, self.window[axis])
+            starts = np.arange(count, dtype=np.int64) * self.stride[axis] - self.pad[axis]
+            taps = starts[:, None] + np.arange(self.window[axis]) * self.dilation[axis]
+            inside = (taps >= 0) & (taps < size)
+            counted = taps < size + self.pad[2 + axis] if self.count_pad else inside
+            weights = inside / np.maximum(counted.sum(1, keepdims=True), 1)
+            x = resampling.resample(builder, x, 2 + axis, taps, weights)
+        return x
+
+
+class GlobalAveragePool(Layer):
+    """The mean of each channel, as a map of one pixel."""
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        return (x[0], channels_of(x)) + (1,) * (len(x) - 2)
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        (x,) = inputs
+        axes = range(2, len(x.shape))
+        return reduction.reduce(builder, "sum", x, axes, 1 / math.prod(x.shape[2:]))
+
+
+class GlobalMaxPool(Layer):
+    """The largest value of each channel, as a map of one pixel."""
+
+    def _shape(self, *inputs: Shape) -> Shape:
+        return (*require_map(inputs[0])[:2], 1, 1)
+
+    def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
+        (x,) = inputs
+        return pooling.max_pool(builder, x, node.shape, Window((x.shape[2], x.shape[3])))

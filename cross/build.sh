@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# usage: cross/build.sh armv7|aarch64 [--root DIR] [PIP_WHEEL_ARGUMENT...]
+#
+# Builds the wheel, with libgomp inside it, into dist/ and prints its path.
+#   --root DIR   the board's or a vendor SDK's root (default: Debian 12, fetched once)
+# Set CC to use the vendor's compiler. Later builds reuse build/.
+source "$(dirname "$0")/common.sh"
+
+read_arguments "$@"
+compiler=${CC:-$TRIPLE-gcc}
+prepare "${compiler%% *}=crossbuild-essential-$DEBIAN_ARCH"
+target=$($compiler -dumpmachine)
+[ "${target:0:3}" = "${TRIPLE:0:3}" ] || fail "CC is $CC, which compiles for $target; unset it"
+[ -e "$ROOT/usr/include/python$PYTHON_VERSION/Python.h" ] ||
+  fail "$ROOT lacks Python's headers; add its python3-dev package, or use the SDK's target root"
+prepare_tools
+
+unset PYTHONPATH
+export PATH=$TOOLS:$PATH TIMLCY_ROOT=$ROOT TIMLCY_PYTHON=$PYTHON_VERSION
+# CMake remembers the compiler and the headers, so each pair has a folder of its own.
+build=$PROJECT/build/$ARCH-$(cksum <<<"$ROOT $compiler $TOOLS" | cut -d ' ' -f 1)
+settings=(
+  "-Cbuild-dir=$build"
+  "-Ccmake.toolchain-file=$CROSS/$ARCH.cmake"
+  "-Cwheel.tags=$PYTHON_TAG-linux_$MACHINE"
+)
+if [ "$PYTHON_TAG" = cp310-cp310 ]; then
+  settings+=(-Cwheel.py-api=)
+  export SETUPTOOLS_EXT_SUFFIX=.so
+fi
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+pip wheel --no-build-isolation --no-deps --wheel-dir "$work/plain" \
+  "${settings[@]}" "${REST[@]}" "$PROJECT" >&2
+libraries=$ROOT/usr/lib/$TRIPLE:$ROOT/lib/$TRIPLE:$ROOT/usr/lib64:$ROOT/usr/lib:$ROOT/lib
+auditwheel repair --ldpaths "$libraries" --wheel-dir "$work/whole" "$work"/plain/*.whl \
+  2>"$work/log" || fail "libgomp could not be bundled from $ROOT:"$'\n'"$(cat "$work/log")"
+
+wheel=$(basename "$work"/whole/*.whl)
+mkdir -p "$PROJECT/dist"
+mv "$work/whole/$wheel" "$PROJECT/dist/"
+echo "$PROJECT/dist/$wheel"

@@ -1,0 +1,22 @@
+# What both toolchain files share. The environment names the target:
+#   TIMLCY_ROOT    a folder with the board's usr/include and usr/lib
+#   TIMLCY_PYTHON  the version of Python in it, such as 3.11
+#   CC             a vendor's compiler, in place of Debian's
+
+set(CMAKE_SYSTEM_NAME Linux)
+set(root "$ENV{TIMLCY_ROOT}")
+set(headers "${root}/usr/include/python$ENV{TIMLCY_PYTHON}")
+if(NOT EXISTS "${headers}/Python.h")
+  message(FATAL_ERROR "${headers}/Python.h is missing; set TIMLCY_ROOT and TIMLCY_PYTHON")
+endif()
+
+if("$ENV{CC}" STREQUAL "")
+  set(CMAKE_C_COMPILER ${triple}-gcc)
+else()
+  set(CMAKE_SYSROOT "${root}")
+endif()
+
+# The host's Python runs Cython, and its headers would silently give the wrong size of pointer.
+set(Python_INCLUDE_DIR "${headers}" CACHE PATH "The target's Python headers" FORCE)
+# Debian's pyconfig.h forwards to a file in a folder for the architecture.
+set(CMAKE_C_FLAGS_INIT "${cpu_flags} -idirafter \"${root}/usr/include\"")

@@ -8,17 +8,29 @@ from typing import TYPE_CHECKING, Any
 from timlcy._errors import Error
 
 if TYPE_CHECKING:
-    from timlcy import layers, ops
+    from timlcy import layers, models, ops, schedules
     from timlcy._kernels import isa
     from timlcy._network import Network, load
     from timlcy._training.optimizers import SGD, Adam
     from timlcy._training.trainer import Trainer
 
 __version__ = "0.1.0"
-__all__ = ["SGD", "Adam", "Error", "Network", "Trainer", "isa", "layers", "load", "ops"]
+__all__ = [
+    "SGD",
+    "Adam",
+    "Error",
+    "Network",
+    "Trainer",
+    "isa",
+    "layers",
+    "load",
+    "models",
+    "ops",
+    "schedules",
+]
 
 # Names load on first use, so that `timlcy --help` and a bare prediction import only what they need.
-_MODULES = {"layers", "ops"}
+_MODULES = {"layers", "models", "ops", "schedules"}
 _HOMES = {
     "Adam": "_training.optimizers",
     "Network": "_network",

@@ -9,8 +9,10 @@ from timlcy._errors import Error
 
 if TYPE_CHECKING:
     from timlcy import layers, models, ops, schedules
+    from timlcy._data.data import open_data
     from timlcy._kernels import isa
     from timlcy._network import Network, load
+    from timlcy._training.finetune import finetune
     from timlcy._training.optimizers import SGD, Adam
     from timlcy._training.trainer import Trainer
 
@@ -21,10 +23,12 @@ __all__ = [
     "Error",
     "Network",
     "Trainer",
+    "finetune",
     "isa",
     "layers",
     "load",
     "models",
+    "open_data",
     "ops",
     "schedules",
 ]
@@ -36,8 +40,10 @@ _HOMES = {
     "Network": "_network",
     "SGD": "_training.optimizers",
     "Trainer": "_training.trainer",
+    "finetune": "_training.finetune",
     "isa": "_kernels",
     "load": "_network",
+    "open_data": "_data.data",
 }
 
 

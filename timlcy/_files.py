@@ -25,6 +25,23 @@ def open_for_reading(path: PathLike) -> BinaryIO:
         raise FileError(f"cannot read {path}: {error.strerror}. Check the path.") from error
 
 
+def check_writable(path: PathLike) -> None:
+    """Find out before long work that its result could not be saved."""
+    import tempfile
+
+    target = os.path.realpath(as_path(path))
+    try:
+        if os.path.isdir(target):
+            raise IsADirectoryError(0, "It is a folder")
+        with tempfile.TemporaryFile(dir=os.path.dirname(target), buffering=0) as file:
+            file.write(b"room")
+    except OSError as error:
+        raise FileError(
+            f"cannot write {path}: {error.strerror}. "
+            "Name a file in a folder that exists, is writable and has room."
+        ) from error
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Yield a new file that takes the place of `path` only once it is whole and on the disk."""

@@ -8,3 +8,4 @@ TABLE_ENTRIES = 2**24  # The taps of one resize, pad or mean pooling along one a
 HEADER_BYTES = 32 * 2**20
 NESTING = 64
 IMAGE_PIXELS = 2**27
+LIST_BYTES = 2**27  # A file of labels or of class names.

@@ -1,0 +1,116 @@
+"""The classes of a data set, and which of a network's outputs each one is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from timlcy._errors import DataError
+from timlcy._graph import listed
+
+_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0{1,2})?", re.ASCII)
+# Numbers up to this are positions among the outputs, even if few of them are used.
+_ALWAYS_POSITIONS = 32
+
+
+def as_number(label: str) -> int | None:
+    """Spreadsheets and pandas may write 3 as 3.0."""
+    match = _NUMBER.fullmatch(label)
+    return int(match[1]) if match else None
+
+
+class Classes(NamedTuple):
+    names: dict[int, str]  # By the number that the data holds, in the order of a new network.
+    numbered: bool  # The data gave these numbers; else they only count its names.
+
+    @classmethod
+    def of_numbers(
+        cls, used: Collection[int], names: list[str] | None, ignored: int | None, source: str
+    ) -> Classes:
+        numbers = sorted(set(used) - {ignored})
+        if names is not None:
+            if names and all(map(str.isdecimal, names)) and {*map(str, numbers)} <= {*names}:
+                return cls({int(name): name for name in names}, True)
+            if beyond := [number for number in numbers if not 0 <= number < len(names)]:
+                raise DataError(
+                    f"{source} has the label {beyond[0]}, but its {len(names)} class names are for "
+                    f"labels 0 to {len(names) - 1}. Count from 0, complete the list, or ignore it "
+                    f"with --ignore-label {beyond[0]}."
+                )
+            return cls(dict(enumerate(names)), True)
+        sparse = numbers and (
+            numbers[0] < 0 or numbers[-1] > max(2 * len(numbers), _ALWAYS_POSITIONS)
+        )
+        if not sparse:
+            numbers = list(range(max(numbers, default=-1) + 1))
+        elif ignored is not None and 0 <= ignored <= len(numbers):
+            numbers.insert(ignored, ignored)  # No class may take the ignored position.
+        return cls({number: str(number) for number in numbers}, True)
+
+    @classmethod
+    def of_names(cls, used: Collection[str], names: list[str] | None, source: str) -> Classes:
+        spellings: dict[str, str] = {}
+        for name in sorted(used):
+            if (other := spellings.setdefault(name.casefold(), name)) != name:
+                raise DataError(
+                    f"{source} has both {other!r} and {name!r}; spell each class one way"
+                )
+        if names is None:
+            digits = all(map(str.isdecimal, used))
+            names = sorted(used, key=lambda name: (len(name) if digits else 0, name))
+        elif missing := sorted(set(used) - set(names)):
+            raise DataError(
+                f"{source} has {listed(missing)}, which its list of classes lacks: {listed(names)}. "
+                "Spell them alike, or complete the list."
+            )
+        return cls(dict(enumerate(names)), False)
+
+    def to_record(self) -> list[str] | None:
+        """The names for a network to keep, unless they are only the positions of its outputs."""
+        names = list(self.names.values())
+        return None if self.numbered and names == list(map(str, range(len(names)))) else names
+
+    def positions(
+        self, used: Collection[int], known: list[str] | None, width: int, source: str
+    ) -> dict[int, int]:
+        """For each label in use, its place among `width` outputs whose names may be `known`."""
+        names = list(self.names.values())
+        in_order = {label: place for place, label in enumerate(self.names)}
+        if known == names:
+            return in_order
+        by_name = _places(known or [])
+        strangers = [self.names[label] for label in used if self.names[label] not in by_name]
+        if not strangers:
+            return {label: by_name[self.names[label]] for label in used}
+        # Numbers can stand for a model's names, but not for other numbers.
+        if not known or not all(map(str.isdecimal, known)):
+            numbers = {k: k if self.numbered else as_number(self.names[k]) for k in used}
+            fitting = {k: n for k, n in numbers.items() if n is not None and 0 <= n < width}
+            if len(fitting) == len(numbers):
+                return fitting
+            if not known and len(names) == width:
+                return in_order
+            if self.numbered:
+                label = next(label for label in used if label not in fitting)
+                raise DataError(
+                    f"{source} has the label {label}, but the model's {width} classes are 0 to "
+                    f"{width - 1}. If it marks what has no class, pass --ignore-label {label}; "
+                    "for new classes, use `timlcy finetune`."
+                )
+        has = f"the classes {listed(known)}" if known else f"{width} classes without names"
+        raise DataError(
+            f"{source} has the classes {listed(strangers)}, but the model has {has}. Name the "
+            "model's classes with --classes FILE, or teach it yours with `timlcy finetune`."
+        )
+
+
+def _places(known: list[str]) -> dict[str, int]:
+    """Positions by name, and by each synonym of "tench, Tinca tinca". Only unique ones count."""
+    whole: dict[str, set[int]] = {}
+    synonyms: dict[str, set[int]] = {}
+    for place, name in enumerate(known):
+        whole.setdefault(name, set()).add(place)
+        for synonym in re.split(r", |(?<=^n\d{8}) ", name):
+            synonyms.setdefault(synonym, set()).add(place)
+    return {name: min(places) for name, places in (synonyms | whole).items() if len(places) == 1}

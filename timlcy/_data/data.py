@@ -1,0 +1,219 @@
+"""`open_data`: a folder or file, as parts to train, validate and test on."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlcy import _checks
+from timlcy._data import layouts
+from timlcy._data.classes import Classes, as_number
+from timlcy._data.dataset import Dataset
+from timlcy._data.parts import WHOLE, MapFiles, Part
+from timlcy._data.pictures import DamagedPictureError, read_label_map, read_picture
+from timlcy._data.preprocessing import Layout
+from timlcy._data.rows import Stack, in_pieces
+from timlcy._data.text import read_classes
+from timlcy._errors import DataError
+from timlcy._files import PathLike, as_path
+from timlcy._graph import listed
+from timlcy._store import Shape
+
+_HELD_OUT = 0.2
+_PROBED = 8
+_log = logging.getLogger("timlcy")
+
+
+def open_data(
+    path: PathLike,
+    *,
+    classes: PathLike | Sequence[str] | None = None,
+    ignore_label: int | None = None,
+    seed: int = 0,
+) -> Data:
+    """Find the images and labels in a folder or file. Images stay on the disk until they are used.
+
+    `classes` are the names of the labels 0, 1, ..., or a file of them, by default the folder's
+    classes.txt. `ignore_label` marks pixels or samples that have no class. `seed` fixes the split
+    of data that has no val or test part.
+    """
+    source = as_path(path)
+    if ignore_label is not None:
+        ignore_label = _checks.integer("the ignored label", ignore_label, -(2**31))
+    found = layouts.find(source)
+    names = found.names if classes is None else class_names(classes)
+    labels, known = _numbered(found.parts, names, ignore_label, source)
+    parts = {
+        part: Dataset(source, found.parts[part].images, values, used, known, ignore_label)
+        for part, (values, used) in labels.items()
+    }
+    return Data(parts, _checks.seed(seed))
+
+
+def class_names(classes: PathLike | Sequence[str]) -> list[str]:
+    if isinstance(classes, str | os.PathLike):
+        return read_classes(classes)
+    return [str(name) for name in classes]
+
+
+class Data:
+    """What `open_data` returns. `fit` and `evaluate` take it whole, or one of its parts."""
+
+    def __init__(self, parts: dict[str, Dataset], seed: int) -> None:
+        self._parts, self._seed = parts, seed
+        self._main = next(parts[part] for part in ("train", WHOLE, "val", "test") if part in parts)
+        tests = [parts[part] for part in ("val", "test") if part in parts]
+        self._held_out = [part for part in tests if part is not self._main]
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{part} {len(samples)}" for part, samples in self._parts.items())
+        return f"<Data of {self._main._source}: {len(self.classes)} classes; {sizes}>"
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of the classes, in the order of a new network's outputs."""
+        return list(self._main._classes.names.values())
+
+    @property
+    def train(self) -> Dataset:
+        return self._main if self._held_out else self._split[0]
+
+    @property
+    def val(self) -> Dataset | None:
+        """The val part, else the test part, else a fifth of each class, if that is any."""
+        return self._held_out[0] if self._held_out else self._split[1]
+
+    @property
+    def test(self) -> Dataset | None:
+        """The test part, else `val`."""
+        return self._held_out[-1] if self._held_out else self.val
+
+    @property
+    def _to_evaluate(self) -> Dataset:
+        return self._held_out[-1] if self._held_out else self._main
+
+    @cached_property
+    def shape(self) -> Shape:
+        """(channels, rows, columns) of the images; the commonest of a few, where they differ."""
+        images = self._main._images
+        if not isinstance(images, list):
+            layout = Layout.of(images.shape[1:]) if len(images.shape) > 2 else None
+            return (layout.channels, *layout.size) if layout else images.shape[1:]
+        sizes: Counter[Shape] = Counter()
+        channels = 1
+        for path in images[:: max(len(images) // _PROBED, 1)]:
+            with suppress(DamagedPictureError):
+                picture = read_picture(path, 1024)
+                sizes[picture.height, picture.width] += 1
+                channels = max(channels, len(picture.mode))
+        if not sizes:
+            read_picture(images[0])  # Raises, with the cause.
+        return (channels, *sizes.most_common(1)[0][0])
+
+    @cached_property
+    def _split(self) -> tuple[Dataset, Dataset | None]:
+        whole = self._main
+        labels = whole._labels
+        groups = labels if isinstance(labels, np.ndarray) else np.zeros(len(whole), np.int32)
+        order = np.random.default_rng(self._seed).permutation(len(whole))
+        order = order[np.argsort(groups[order], kind="stable")]
+        held = np.zeros(len(whole), bool)
+        for members in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+            held[members[: math.floor(len(members) * _HELD_OUT + 0.5)]] = True
+        if not held.any():
+            _log.info("%s has too few samples to hold any out for validation", whole._source)
+            return whole, None
+        _log.info(
+            "%s is not split into train and val: held out %d of its %d samples, with seed %d",
+            *(whole._source, held.sum(), len(whole), self._seed),
+        )
+        return whole._subset(np.flatnonzero(~held)), whole._subset(np.flatnonzero(held))
+
+    def _check_trainable(self) -> None:
+        main = self._main
+        used = [main._classes.names[label] for label in main._used - {main._ignore_label}]
+        if len(used) < 2:
+            raise DataError(
+                f"{main._source} has only one class to train on, {listed(used) or 'the ignored one'}, "
+                "and a classifier needs at least two. Add images of another, such as a folder "
+                "`other`, or name the folder that holds all of the classes."
+            )
+
+
+_Labels = dict[str, tuple[MapFiles | Stack, set[int]]]
+
+
+def _numbered(
+    parts: dict[str, Part], names: list[str] | None, ignored: int | None, source: str
+) -> tuple[_Labels, Classes]:
+    """Each part's labels as numbers with the set of those in use, and what they stand for."""
+    if empty := [part for part, found in parts.items() if not len(found.images)]:
+        raise DataError(
+            f"{source} holds no samples in its part {empty[0]!r}; expected at least one"
+        )
+    texts = {part: found.labels for part, found in parts.items() if type(found.labels) is list}
+    if texts and len(texts) < len(parts):
+        raise DataError(f"the parts of {source} have labels of different kinds; make them alike")
+    if not texts:
+        labels = {part: _scanned(found.labels, source) for part, found in parts.items()}
+    else:
+        spelt = {text for column in texts.values() for text in column}
+        numbers = {text: n for text in spelt if (n := as_number(text)) is not None}
+        by_name = len(numbers) < len(spelt) or (
+            names is None and any(p.class_folders for p in parts.values())
+        )
+        if by_name:
+            _check_all_trained(texts, spelt, source)
+            classes = Classes.of_names(spelt, names, source)
+            numbers = {name: number for number, name in classes.names.items()}
+        labels = {
+            part: _scanned(np.array([numbers[text] for text in column], np.int32), source)
+            for part, column in texts.items()
+        }
+        if by_name:
+            return labels, classes
+    used = set().union(*(used for _, used in labels.values()))
+    return labels, Classes.of_numbers(used, names, ignored, source)
+
+
+def _check_all_trained(texts: dict[str, list[str]], spelt: set[str], source: str) -> None:
+    if "train" in texts and (unseen := sorted(spelt - set(texts["train"]))):
+        raise DataError(
+            f"the classes differ: {source} has {listed(unseen)} to test, but not to train on. "
+            "Spell them alike in every part, or add training images."
+        )
+
+
+def _scanned(labels: Any, source: str) -> tuple[MapFiles | Stack, set[int]]:
+    used: set[int] = set()
+    if isinstance(labels, MapFiles):
+        for path in labels:
+            with suppress(DamagedPictureError):  # It is named when its turn comes.
+                used.update(_distinct(read_label_map(path), path))
+        return labels, used
+    sizes = [size for size in labels.shape[1:] if size > 1]
+    if len(sizes) not in (0, 2):
+        raise DataError(
+            f"the labels of {source} have shape {labels.shape}; expected one for each image, "
+            "or a map of (rows, columns) for each"
+        )
+    for piece in in_pieces(labels):
+        used.update(_distinct(piece, source))
+    return labels if sizes else labels[np.arange(len(labels))].astype(np.int32).ravel(), used
+
+
+def _distinct(labels: NDArray[Any], source: str) -> list[int]:
+    values = np.unique(labels).tolist()
+    for value in values:
+        if not isinstance(value, int | float) or not abs(value) < 2**31 or value % 1:
+            raise DataError(f"{source} has the label {value!r}; expected a class's whole number")
+    return [int(value) for value in values]

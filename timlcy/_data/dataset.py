@@ -1,0 +1,82 @@
+"""One part of a data set: images and their labels, read when they are needed."""
+
+from __future__ import annotations
+
+import logging
+import os
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlcy._data.classes import Classes
+from timlcy._data.parts import MapFiles
+from timlcy._data.rows import Stack, in_pieces
+
+_SAMPLED_FILES = 64
+_log = logging.getLogger("timlcy")
+
+
+class Dataset:
+    """A part of what `open_data` found, to pass to `Trainer.fit` or `Network.evaluate`."""
+
+    def __init__(
+        self,
+        source: str,
+        images: list[str] | Stack,
+        labels: MapFiles | Stack,
+        used: set[int],
+        classes: Classes,
+        ignore_label: int | None,
+        picks: NDArray[np.intp] | None = None,
+    ) -> None:
+        self._source, self._images, self._labels = source, images, labels
+        self._used, self._classes, self._ignore_label = used, classes, ignore_label
+        self._picks = np.arange(len(images)) if picks is None else picks
+        self._damaged: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self._picks)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} samples of {self._source}>"
+
+    @property
+    def _has_maps(self) -> bool:
+        return isinstance(self._labels, MapFiles) or len(self._labels.shape) > 1
+
+    def _subset(self, picks: NDArray[np.intp]) -> Dataset:
+        held = self._images, self._labels, self._used, self._classes, self._ignore_label
+        return Dataset(self._source, *held, picks)
+
+    def _pass_over(self, index: int, error: Exception) -> None:
+        if index not in self._damaged:
+            self._damaged.add(index)
+            _log.warning("Skipped a damaged image: %s", error)
+
+    def _checksum(self) -> int:
+        """Tells data sets apart, wherever they lie."""
+        return checksum([self._picks.astype("<i4"), self._images, self._labels])
+
+
+def checksum(stacks: Iterable[list[str] | Stack]) -> int:
+    """Of all values in arrays; of the sizes of files, and the whole of a few."""
+    total = 0
+    for stack in stacks:
+        pieces = _file_traits(stack) if isinstance(stack, list) else in_pieces(stack)
+        for piece in pieces:
+            total = zlib.crc32(piece if isinstance(piece, bytes) else piece.tobytes(), total)
+    return total
+
+
+def _file_traits(paths: list[str]) -> Iterable[Any]:
+    step = max(len(paths) // _SAMPLED_FILES, 1)
+    for index, path in enumerate(paths):
+        with suppress(OSError):  # It is named when its turn comes.
+            yield os.path.getsize(path).to_bytes(8, "little")
+            if index % step == 0:
+                with open(path, "rb") as file:
+                    yield from iter(lambda: file.read(2**18), b"")

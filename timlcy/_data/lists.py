@@ -1,0 +1,236 @@
+"""Labels in a table: CSV in its dialects, or Caffe's lines of a path and a number."""
+
+from __future__ import annotations
+
+import csv
+import io
+import logging
+import os
+import re
+from typing import NamedTuple
+
+from timlcy._data.parts import (
+    PICTURE,
+    Found,
+    Part,
+    is_picture,
+    one_file_a_part,
+    part_called,
+    part_of,
+    pictures_under,
+    stem,
+    tidy,
+    words,
+)
+from timlcy._data.text import read_text
+from timlcy._errors import DataError
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".lst")
+_USUAL_NAMES = {"label", "labels", "list", "annotations", "metadata"}
+_LABEL_HEADINGS = ("label", "labels", "class", "classes", "category", "target", "y")
+_PART_HEADINGS = {"split", "set", "subset", "part"}
+_NO_VALUE = {"", "n/a", "#n/a", "nan", "null", "-", "?"}
+_SPACED = re.compile(rf'"?(.*{PICTURE})"?\s+"?(.*?)"?', re.IGNORECASE)
+_log = logging.getLogger("timlcy")
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def __call__(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+def candidates(files: list[str], only_usual: bool) -> list[str]:
+    """The files that list pictures. Those with a usual name come before any other."""
+    tables = [path for path in files if path.lower().endswith(SUFFIXES)]
+    usual = [p for p in tables if any(w in _USUAL_NAMES or part_called(w) for w in words(stem(p)))]
+    groups = [usual] if only_usual else [usual, tables]
+    return next(filter(None, (list(filter(_lists_pictures, group)) for group in groups)), [])
+
+
+def _lists_pictures(path: str) -> bool:
+    """Told from its bytes, since a stray note may be in any encoding."""
+    try:
+        with open(path, "rb") as file:
+            start = file.read(2**14).replace(b"\0", b"")
+    except OSError:
+        return path.lower().endswith(".csv")
+    lines = [line for line in start.splitlines() if line.strip(b" \t,;")]
+    naming = sum(bool(re.search(PICTURE.encode() + rb"\b", line, re.I)) for line in lines)
+    if not path.lower().endswith(".txt") and not naming:
+        return "label" in stem(path).lower() or part_called(stem(path)) is not None
+    return naming > 0 and 2 * naming >= len(lines)
+
+
+def read(paths: list[str]) -> Found:
+    pictures = _Pictures(os.path.dirname(paths[0]) or ".")
+    chosen = one_file_a_part(paths)
+    parts: dict[str, Part] = {}
+    for part, path in chosen.items():
+        # Competitions publish the names of their test images without labels.
+        parts |= _read_list(path, pictures, optional=part == "test" and len(chosen) > 1)
+    return Found(parts)
+
+
+class _Pictures:
+    """Finds the picture that a list means, even if the list was written on another machine."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._by_stem: dict[str, list[str]] = {}
+        for path in pictures_under(folder):
+            self._by_stem.setdefault(tidy(stem(path)).lower(), []).append(path)
+
+    def means_one(self, cell: str) -> bool:
+        return cell.lower() in self._by_stem
+
+    def find(self, name: str, part: str, where: str) -> str | None:
+        name = name.replace("\\", "/")
+        if os.path.isfile(direct := os.path.join(self.folder, name)):
+            return direct
+        key = stem(name) if is_picture(name) else os.path.basename(name)
+        ranked = sorted(
+            (self._likeness(path, name, part), path) for path in self._by_stem.get(key.lower(), [])
+        )
+        if len(ranked) > 1 and ranked[-1][0] == ranked[-2][0]:
+            raise DataError(
+                f"{where}: {name!r} could be {ranked[-2][1]} or {ranked[-1][1]}; write its path"
+            )
+        # Where the list spells out folders that are here, a namesake elsewhere is another picture.
+        inner = os.path.dirname(os.path.normpath(name))
+        if not ranked or (
+            inner and os.path.isdir(os.path.dirname(direct)) and ranked[-1][0][0] < 2
+        ):
+            return None
+        return ranked[-1][1]
+
+    def _likeness(self, path: str, name: str, part: str) -> tuple[int, bool]:
+        steps = tidy(os.path.relpath(path, self.folder)).lower().split("/")
+        shared = os.path.commonprefix([steps[::-1], name.lower().split("/")[::-1]])
+        return len(shared), part in map(part_called, steps)
+
+
+def _read_list(path: str, pictures: _Pictures, optional: bool) -> dict[str, Part]:
+    rows, column = _split(read_text(path), pictures)
+    if column is None:
+        raise DataError(
+            f"{path} names no image in {pictures.folder}. "
+            "Expected rows such as `cat1.jpg,cat` or `cat1.jpg 0`."
+        )
+    suffixed = any(is_picture(row(column)) for row in rows)
+    names_one = is_picture if suffixed else pictures.means_one
+    first = next(index for index, row in enumerate(rows) if names_one(row(column)))
+    body = [row for row in rows[first:] if not row(0).startswith("# ")]
+    data = [row for row in body if names_one(row(column)) or pictures.means_one(row(column))]
+    headings = _headings(rows[:first], column)
+    label, split = _columns(data, headings, column, path)
+    if label is None:
+        if optional:
+            return {}
+        raise DataError(f"{path} names images but no labels; put each one's class after its name")
+
+    kept = {row.line for row in data}
+    left = [r for r in body if r.line not in kept and [c.lower() for c in r.cells] != headings]
+    parts: dict[str, dict[str, tuple[str, int]]] = {}
+    for row in data:
+        where = f"{path}, line {row.line}"
+        part = part_of(path) if split is None else part_called(row(split))
+        if part is None:
+            raise DataError(f"{where}: expected train, val or test, found {row(split or 0)!r}")
+        if row(label).lower() in _NO_VALUE:
+            raise DataError(
+                f"{where}: {row(column)} has {row(label)!r} for a label. "
+                "Give it a class, or remove the row."
+            )
+        if (picture := pictures.find(row(column), part, where)) is None:
+            left.append(row)
+            continue
+        known, line = parts.setdefault(part, {}).setdefault(picture, (row(label), row.line))
+        if known != row(label):
+            raise DataError(
+                f"{where}: {row(column)} is {row(label)!r} here, but {known!r} on line {line}. "
+                "Give each image one class."
+            )
+    if not parts:
+        raise DataError(
+            f"none of the images in {path}, such as {data[0](column)}, is in {pictures.folder} "
+            "or below it. Put the list beside the images."
+        )
+    if left:
+        shown = "; ".join(f"line {row.line}, {row(column) or row(0)!r}" for row in sorted(left)[:5])
+        _log.warning("Left out %d row(s) of %s that name no image here: %s", len(left), path, shown)
+    return {
+        part: Part(list(found), [v[0] for v in found.values()]) for part, found in parts.items()
+    }
+
+
+def _split(text: str, pictures: _Pictures) -> tuple[list[_Row], int | None]:
+    """The rows, cut in the way that sets the most pictures apart, and the column of these."""
+    tables = [_delimited(text, delimiter) for delimiter in ",;\t|"] + [_spaced(text)]
+    for names_one in (is_picture, pictures.means_one):
+        best = (0, 0, 0, 0)
+        for index, rows in enumerate(tables):
+            for column in range(max((len(row.cells) for row in rows[:50]), default=0)):
+                hits = [row for row in rows if names_one(row(column))]
+                labelled = sum(len(row.cells) > 1 for row in hits)
+                best = max(best, (labelled, len({row(column) for row in hits}), -index, -column))
+        if best[1]:
+            return tables[-best[2]], -best[3]
+    return [], None
+
+
+def _delimited(text: str, delimiter: str) -> list[_Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [_Row(reader.line_num, [tidy(cell) for cell in cells]) for cells in reader]
+    except csv.Error:
+        return []
+    return [row for row in rows if any(row.cells)]
+
+
+def _spaced(text: str) -> list[_Row]:
+    rows = []
+    for number, line in enumerate(map(tidy, text.splitlines()), 1):
+        match = _SPACED.fullmatch(line)
+        if line:
+            rows.append(_Row(number, list(match.groups()) if match else line.split()))
+    return rows
+
+
+def _headings(above: list[_Row], column: int) -> list[str]:
+    """The last row above the data that has a heading for the pictures and for something else."""
+    full = [row for row in above if row(column) and sum(map(bool, row.cells)) > 1]
+    return [cell.lower() for cell in full[-1].cells] if full else []
+
+
+def _columns(
+    data: list[_Row], headings: list[str], pictures: int, path: str
+) -> tuple[int | None, int | None]:
+    """The columns of the labels and of the parts."""
+    width = max(len(row.cells) for row in data)
+    others = [c for c in range(width) if c != pictures and any(row(c) for row in data)]
+    titled = {c: headings[c] for c in others if c < len(headings) and headings[c]}
+    split = next((c for c, title in titled.items() if title in _PART_HEADINGS), None)
+    if headings and (beyond := [c for c in others if c >= len(headings)]):
+        line = next(row.line for row in data if row(beyond[0]))
+        raise DataError(
+            f"{path}, line {line} has more cells than there are headings. "
+            "Put quotes around a name that holds the separator."
+        )
+    # Row numbers, as pandas writes them, stand first and have no heading.
+    others = [c for c in others if c != split and (c in titled or not titled)]
+    exact = [c for name in _LABEL_HEADINGS for c in titled if titled[c] == name]
+    loose = [c for c in titled if set(words(titled[c])) & set(_LABEL_HEADINGS)]
+    # Of class_id and class_name, the names say more.
+    worded = [c for c in loose if "name" in titled[c]]
+    for choice in (others, exact[:1], loose, worded):
+        if len(choice) == 1:
+            return choice[0], split
+    if others:
+        raise DataError(
+            f"{path} has {len(others)} columns that could hold the labels, as on line "
+            f"{data[0].line}. Add a first row of headings, in which one is `label`."
+        )
+    return None, split

@@ -1,0 +1,149 @@
+"""Recording in a model how its pictures are prepared, and what its classes are called."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlcy import _checks
+from timlcy._data.preprocessing import Layout, input_layout
+from timlcy._errors import ArgumentError, ShapeError
+from timlcy._files import PathLike
+from timlcy._model import Model
+from timlcy._scores import Scores
+from timlcy.layers import Input
+
+Colours = float | Sequence[float]
+
+# Mean and standard deviation as R, G, B, and whether the model takes B first.
+RECIPES = {
+    "torch": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375), False),
+    "caffe": ((123, 117, 104), (1, 1, 1), True),
+    "tf": ((127.5, 127.5, 127.5), (127.5, 127.5, 127.5), False),
+}
+_RESIZE_PER_CROP = 256 / 224
+
+
+def with_preprocessing(
+    model: Model,
+    *,
+    preprocess: str | None = None,
+    mean: Colours | PathLike | None = None,
+    std: Colours | None = None,
+    bgr: bool = False,
+    resize: int | tuple[int, int] | None = None,
+    crop: int | tuple[int, int] | None = None,
+) -> Model:
+    """What is given replaces the recipe's part, or else what the model had."""
+    if not bgr and all(option is None for option in (preprocess, mean, std, resize, crop)):
+        return model
+    layout = input_layout(model) or Layout(model.input._channels, (1, 1), False)
+    settings = dict(model.preprocessing)
+    if preprocess is not None:
+        means, deviations, first_blue = RECIPES[_checks.choice("preprocess", preprocess, RECIPES)]
+        grey = layout.channels == 1
+        mean = (float(np.mean(means)) if grey else means) if mean is None else mean
+        std = (float(np.mean(deviations)) if grey else deviations) if std is None else std
+        settings = {"bgr": first_blue}
+        if resize is None and _gives_one_class(model):
+            side = min(_checks.pair("crop", crop or layout.size))
+            settings |= {"resize": round(side * _RESIZE_PER_CROP), "crop": list(layout.size)}
+    if bgr:
+        settings["bgr"] = True
+    if resize is not None:
+        sides = list(_checks.pair("resize", resize))
+        settings["resize"] = sides if isinstance(resize, Sequence) else sides[0]
+    if crop is not None:
+        settings["crop"] = list(_checks.pair("crop", crop))
+    model = model.with_input(_input(model, layout, mean, std, bool(settings.get("bgr"))))
+    model.preprocessing = settings
+    return model
+
+
+def _gives_one_class(model: Model) -> bool:
+    """A centre crop suits a classifier, but a detector or a segmenter must see the edges too."""
+    return any(not Scores.of(model, k).size for k in range(len(model.graph.outputs)))
+
+
+def _input(model: Model, layout: Layout, mean: Any, std: Any, bgr: bool) -> Input:
+    old, order = model.input, slice(None, None, -1 if bgr else 1)
+    means: NDArray[Any] | None
+    if isinstance(mean, str | os.PathLike):
+        means = _mean_image(mean, layout)
+    elif mean is not None:
+        means = _colours("mean", mean, layout.channels)[order]
+    else:
+        name = model.graph.input.parameters.get("mean")
+        means = None if name is None else model.store[name].read()
+    scales = (
+        old.scale if std is None else (1 / _colours("std", std, layout.channels)[order]).tolist()
+    )
+    layer = Input(
+        old.shape,
+        means,
+        scales[0] if len(set(scales)) == 1 else scales,
+        crop=old.crop,
+        mirror=old.mirror,
+        channels_last=layout.channels_last,
+    )
+    layer._batch = old._batch
+    return layer
+
+
+def _colours(what: str, given: Any, channels: int) -> NDArray[np.float64]:
+    values = _checks.real_array(what, given).astype(np.float64).ravel()
+    shown = ",".join(f"{value:g}" for value in values)
+    if len(values) not in (1, channels) and len(set(values.tolist())) != 1:
+        raise ArgumentError(
+            f"the {what} must be one value or one for each of the model's {channels} channel(s), "
+            f"got {shown}"
+        )
+    if not np.isfinite(values).all() or (what == "std" and values.min() <= 0):
+        raise ArgumentError(f"the {what} must be finite, and a std above 0; got {shown}")
+    if 0 < values.max() < 1 and values.min() >= 0:
+        scaled = ",".join(f"{value * 255:g}" for value in values)
+        raise ArgumentError(
+            f"the {what} {shown} is on the 0..1 scale, but pixels are 0..255 here. Multiply the "
+            f"mean and the std by 255 (--{what} {scaled}), or use --preprocess torch."
+        )
+    return values if len(values) == channels else values[:1]
+
+
+def _mean_image(path: PathLike, layout: Layout) -> NDArray[Any]:
+    """Caffe's mean file, which is in the model's channel order already."""
+    from timlcy._formats.caffe import read_mean
+
+    image = read_mean(path)
+    if image.size == layout.channels:
+        return image.ravel()
+    spare = [have - need for have, need in zip(image.shape[-2:], layout.size)]
+    if math.prod(image.shape[:-2]) != layout.channels or min(spare) < 0:
+        raise ShapeError(
+            f"{path} holds a mean of shape {image.shape}, but the model takes "
+            f"{layout.channels} channel(s) of {layout.size}. Give the mean as R,G,B."
+        )
+    rows, columns = (slice(room // 2, room // 2 + need) for room, need in zip(spare, layout.size))
+    image = image.reshape(-1, *image.shape[-2:])[:, rows, columns]
+    return image.transpose(1, 2, 0) if layout.channels_last else image
+
+
+def is_raw(model: Model) -> bool:
+    """Whether the model would be given pixels of 0..255 as they are."""
+    return (
+        not model.preprocessing and model.input.scale == (1,) and not model.graph.input.parameters
+    )
+
+
+def name_classes(model: Model, names: list[str], source: object) -> None:
+    count = Scores.main(model).classes
+    if len(names) != count:
+        raise ArgumentError(
+            f"{source} lists {len(names)} classes, from {names[0]!r} to {names[-1]!r}, but the "
+            f"model has {count}. List each once, one a line, with no heading."
+        )
+    model.classes = names

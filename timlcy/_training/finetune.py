@@ -1,0 +1,214 @@
+"""A pretrained model, with a new head for the user's classes."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from timlcy import _checks, _formats
+from timlcy._data import augmentation, recipes
+from timlcy._data.data import Data, open_data
+from timlcy._errors import ArgumentError
+from timlcy._files import PathLike, check_writable
+from timlcy._model import Model
+from timlcy._network import Network
+from timlcy._training import defaults, features, heads
+from timlcy._training.history import History
+from timlcy._training.run import Callback, Run
+from timlcy._training.trainer import Trainer
+from timlcy.layers import BatchNorm
+
+_HEAD_BATCH = 32
+_HEAD_STEPS = 300  # At least, over at least _EPOCHS.
+_HEAD_DECAY = 0.02
+_EPOCHS = 10
+_UNFROZEN_RATE = 1e-4
+_PIXEL_HEAD_RATE = 1e-2
+_log = logging.getLogger("timlcy")
+
+
+def finetune(
+    model: PathLike | Network,
+    data: PathLike | Data,
+    *,
+    weights: PathLike | None = None,
+    input_shape: Sequence[int] | None = None,
+    preprocess: str | None = None,
+    mean: recipes.Colours | PathLike | None = None,
+    std: recipes.Colours | None = None,
+    bgr: bool = False,
+    resize: int | tuple[int, int] | None = None,
+    crop: int | tuple[int, int] | None = None,
+    unfreeze: int | str = 0,
+    epochs: int | None = None,
+    rate: float | None = None,
+    batch_size: int | None = None,
+    augment: bool | str | Iterable[str] = (),
+    callbacks: Iterable[Callback] = (),
+    checkpoint: PathLike | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    progress: bool = False,
+) -> Network:
+    """A new level 3 network for the classes of `data`. The options are `timlcy finetune`'s.
+
+    Only the new head learns, unless `unfreeze` is a number of the convolution and linear layers
+    before it, or "all". A network that is given as `model` stays as it is.
+    """
+    shape = None if input_shape is None else _checks.integers("input_shape", input_shape)
+    if isinstance(model, Network):
+        with model._lock:
+            source = model._model.with_graph(model._model.graph)
+        source = source.resized(shape) if shape else source
+    else:
+        source = _formats.read(model, weights, shape)
+    source = recipes.with_preprocessing(
+        source, preprocess=preprocess, mean=mean, std=std, bgr=bgr, resize=resize, crop=crop
+    )
+    job = Finetuning(
+        data if isinstance(data, Data) else open_data(data, seed=seed),
+        *(unfreeze, epochs, rate, batch_size, augmentation.checked(augment), callbacks),
+        *(checkpoint, seed, threads, memory_limit, progress),
+    )
+    return job.run(source)[0]
+
+
+@dataclass
+class Finetuning:
+    """Each stage frees its network before the next begins, so the memory limit bounds them all."""
+
+    data: Data
+    unfreeze: int | str
+    epochs: int | None
+    rate: float | None
+    batch_size: int | None
+    augment: tuple[str, ...]
+    callbacks: Iterable[Callback]
+    checkpoint: PathLike | None
+    seed: int
+    threads: int | None
+    memory_limit: int | str | None
+    progress: bool
+    checkpoint_every: float = 60
+
+    def run(self, source: Model) -> tuple[Network, History]:
+        self._check(source)
+        samples = self.data.train
+        classes = len(samples._classes.names)
+        if samples._has_maps:
+            model, head = heads.with_pixel_head(source, classes)
+        else:
+            trunk = heads.trunk(source)
+            model, head = heads.with_linear_head(trunk, classes)
+        model.classes, model.ignore_label = samples._classes.to_record(), samples._ignore_label
+        # Made first, so that a limit which it cannot meet is found before the long work.
+        whole = self._whole_run(model) if self._needs_images else None
+        if not samples._has_maps:
+            values, history = self._train_head(trunk, classes)
+            for role, value in zip(("weight", "bias"), values):
+                if whole:
+                    whole.net.parameters[head.parameters[role]] = value
+                else:
+                    model.store[head.parameters[role]] = value
+        if whole:
+            history = self._finish(whole)
+            model = whole.net._model.with_graph(model.graph)
+            model.store.spill()
+        limits: dict[str, Any] = {"threads": self.threads, "memory_limit": self.memory_limit}
+        return Network._of(model, level=3, batch_size=1, **limits), history
+
+    @property
+    def _needs_images(self) -> bool:
+        """Whether features change from one epoch to the next, or are too large to keep."""
+        return bool(self.unfreeze or self.augment or self.data.train._has_maps)
+
+    def _check(self, source: Model) -> None:
+        if self.unfreeze != "all":
+            _checks.integer('unfreeze, unless it is "all",', self.unfreeze, 0)
+        for name in ("epochs", "batch_size"):
+            if getattr(self, name) is not None:
+                _checks.integer(name, getattr(self, name))
+        if self.rate is not None:
+            _checks.number("rate", self.rate, 0)
+        if self.checkpoint is not None:
+            check_writable(self.checkpoint)
+        if source.untrained:
+            raise ArgumentError(
+                "this model is a definition without weights, so there is nothing to fine-tune. "
+                "Give its .caffemodel as the weights, or use `timlcy train`."
+            )
+        self.data._check_trainable()
+        if recipes.is_raw(source):
+            _log.warning(
+                "The model records no preprocessing, so it gets pixels of 0..255. "
+                "Most pretrained models need --preprocess torch, caffe or tf."
+            )
+
+    def _train_head(self, trunk: Model, classes: int) -> tuple[Sequence[np.ndarray], History]:
+        extractor = defaults.predictor(trunk, self.threads, self.memory_limit)
+        train = features.compute(extractor, self.data.train, "features", self.progress)
+        last = not self._needs_images
+        val = self.data.val if last else None
+        validation = val and features.compute(extractor, val, "val features", self.progress)
+        del extractor
+        count, width = train.values.shape
+        size = min(last and self.batch_size or _HEAD_BATCH, count)
+        epochs = last and self.epochs or max(_EPOCHS, _HEAD_STEPS // math.ceil(count / size))
+        head = self._network(features.head_layers(train, classes), size)
+        head.ignore_label = self.data.train._ignore_label
+        head.parameters["head.weight"] = np.zeros((classes, width), np.float32)
+        rate = self.rate if last and self.rate is not None else 1 / width
+        steps = defaults.steps(count, size, epochs)
+        optimizer = defaults.optimizer("adam", rate, _HEAD_DECAY, steps, pretrained=False)
+        run = Run(
+            Trainer(head, optimizer),
+            *train,
+            epochs=epochs,
+            validation=validation,
+            callbacks=self.callbacks if last else (),
+        )
+        history = self._finish(run) if last else run.finish()
+        return features.folded(head), history
+
+    def _network(self, layers: Any, batch_size: int) -> Network:
+        build = Network._of if isinstance(layers, Model) else Network
+        limits: dict[str, Any] = {"threads": self.threads, "memory_limit": self.memory_limit}
+        return build(layers, level=1, batch_size=batch_size, seed=self.seed, **limits)
+
+    def _whole_run(self, model: Model) -> Run:
+        graph, samples = model.graph, self.data.train
+        names, weighted = list(graph.nodes), heads.weighted_layers(graph)
+        learning = weighted if self.unfreeze == "all" else weighted[-1 - int(self.unfreeze) :]
+        first = names.index(learning[0])
+        # A few images a batch would spoil statistics that were gathered over very many.
+        frozen = [
+            node.name
+            for index, node in enumerate(graph.nodes.values())
+            if node.parameters and (index < first or isinstance(node.layer, BatchNorm))
+        ]
+        size = self.batch_size or defaults.batch_size(model, samples)
+        epochs = self.epochs or _EPOCHS
+        only_pixel_head = samples._has_maps and not self.unfreeze
+        usual = _PIXEL_HEAD_RATE if only_pixel_head else _UNFROZEN_RATE
+        steps = defaults.steps(len(samples), size, epochs)
+        rate = usual if self.rate is None else self.rate
+        optimizer = defaults.optimizer("adam", rate, 0, steps, pretrained=True)
+        return Run(
+            Trainer(self._network(model, size), optimizer, freeze=frozen),
+            self.data,
+            epochs=epochs,
+            augment=self.augment,
+            callbacks=self.callbacks,
+            progress=self.progress,
+        )
+
+    def _finish(self, run: Run) -> History:
+        if self.checkpoint is not None:
+            run.keep_in(self.checkpoint, self.checkpoint_every)
+        return run.finish()

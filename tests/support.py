@@ -15,6 +15,10 @@ REAL = ROOT.parent / "shared" / "real"
 needs_real = pytest.mark.skipif(not REAL.is_dir(), reason=f"{REAL} is absent")
 
 
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
 def assert_close(actual, expected, tolerance=1e-4, *, what="values", floor=0.0):
     """Same shape, and no error above `tolerance` times the largest expected value, or `floor`.
 

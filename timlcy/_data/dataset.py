@@ -52,6 +52,13 @@ class Dataset:
         held = self._images, self._labels, self._used, self._classes, self._ignore_label
         return Dataset(self._source, *held, picks)
 
+    def _unlabelled(self) -> Dataset:
+        """The same images, as if all were of one class."""
+        labels, classes = np.zeros(len(self._images), np.int32), Classes({0: ""}, True)
+        same = Dataset(self._source, self._images, labels, {0}, classes, None, self._picks)
+        same._damaged = self._damaged
+        return same
+
     def _pass_over(self, index: int, error: Exception) -> None:
         if index not in self._damaged:
             self._damaged.add(index)

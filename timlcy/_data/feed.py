@@ -55,7 +55,7 @@ class Feed:
         def make(first: int) -> tuple[int, Batch]:
             picks = samples[first : first + size]
             random = np.random.default_rng([*key, first]) if self.augment else None
-            return first + len(picks), self._batch(picks, random)
+            return first + len(picks), self.batch(picks, random)
 
         firsts = range(start, self.count, size)
         if not self._decodes:
@@ -75,7 +75,7 @@ class Feed:
     def checksum(self) -> int:
         raise NotImplementedError
 
-    def _batch(self, picks: Indices, random: Random | None) -> Batch:
+    def batch(self, picks: Indices, random: Random | None) -> Batch:
         raise NotImplementedError
 
 
@@ -117,7 +117,7 @@ class ArrayFeed(Feed):
     def checksum(self) -> int:
         return checksum([self._x, *self._labels])
 
-    def _batch(self, picks: Indices, random: Random | None) -> Batch:
+    def batch(self, picks: Indices, random: Random | None) -> Batch:
         x, labels = self._x[picks], [group[picks] for group in self._labels]
         if random and self._layout:
             x, maps = np.ascontiguousarray(x), labels[0] if labels[0].ndim == 3 else None
@@ -177,13 +177,14 @@ class DatasetFeed(Feed):
         if scores is None:
             known = list(classes.names.values())
         places = classes.positions(sorted(dataset._used - kept), known, width, dataset._source)
+        self.names = {place: classes.names[label] for label, place in places.items()}
         pairs = sorted((places | {label: label for label in kept}).items())
         self._found, self._wanted = np.array(pairs, np.int32).reshape(-1, 2).T
 
     def checksum(self) -> int:
         return self.dataset._checksum()
 
-    def _batch(self, picks: Indices, random: Random | None) -> Batch:
+    def batch(self, picks: Indices, random: Random | None) -> Batch:
         picks = self.dataset._picks[picks]
         images = self.dataset._images
         if self._decodes:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from timlcy import _checks
 from timlcy._data.preprocessing import Layout, input_layout
@@ -60,7 +60,13 @@ def with_preprocessing(
         settings["resize"] = sides if isinstance(resize, Sequence) else sides[0]
     if crop is not None:
         settings["crop"] = list(_checks.pair("crop", crop))
-    model = model.with_input(_input(model, layout, mean, std, bool(settings.get("bgr"))))
+    order = slice(None, None, -1 if settings.get("bgr") else 1)
+    if isinstance(mean, str | os.PathLike):
+        model = with_scaling(model, _mean_image(mean, layout), None)
+    elif mean is not None:
+        model = with_scaling(model, _colours("mean", mean, layout.channels)[order], None)
+    scale = None if std is None else 1 / _colours("std", std, layout.channels)[order]
+    model = with_scaling(model, None, scale)
     model.preprocessing = settings
     return model
 
@@ -70,29 +76,22 @@ def _gives_one_class(model: Model) -> bool:
     return any(not Scores.of(model, k).size for k in range(len(model.graph.outputs)))
 
 
-def _input(model: Model, layout: Layout, mean: Any, std: Any, bgr: bool) -> Input:
-    old, order = model.input, slice(None, None, -1 if bgr else 1)
-    means: NDArray[Any] | None
-    if isinstance(mean, str | os.PathLike):
-        means = _mean_image(mean, layout)
-    elif mean is not None:
-        means = _colours("mean", mean, layout.channels)[order]
-    else:
-        name = model.graph.input.parameters.get("mean")
-        means = None if name is None else model.store[name].read()
-    scales = (
-        old.scale if std is None else (1 / _colours("std", std, layout.channels)[order]).tolist()
-    )
+def with_scaling(model: Model, mean: ArrayLike | None, scale: ArrayLike | None) -> Model:
+    """The Input layer takes these, in the model's own channel order. None keeps what it had."""
+    old, layout = model.input, input_layout(model)
+    if mean is None and (name := model.graph.input.parameters.get("mean")):
+        mean = model.store[name].read()
+    scales = np.ravel(old.scale if scale is None else scale).tolist()
     layer = Input(
         old.shape,
-        means,
+        mean,
         scales[0] if len(set(scales)) == 1 else scales,
         crop=old.crop,
         mirror=old.mirror,
-        channels_last=layout.channels_last,
+        channels_last=layout.channels_last if layout else old.channels_last,
     )
     layer._batch = old._batch
-    return layer
+    return model.with_input(layer)
 
 
 def _colours(what: str, given: Any, channels: int) -> NDArray[np.float64]:

@@ -44,6 +44,12 @@ class Evaluation:
         return self._tally and self._tally.within_top / self._tally.total
 
     @property
+    def _best_accuracy(self) -> float:
+        """The accuracy with a `top` of 1."""
+        assert self._tally
+        return sum(hits for hits, _, _ in self._by_class.values()) / self._tally.total
+
+    @property
     def mean_iou(self) -> float | None:
         """Intersection over union, averaged over the classes that are labelled or predicted."""
         if self._tally is None:

@@ -73,8 +73,17 @@ def finetune(
     )
     job = Finetuning(
         data if isinstance(data, Data) else open_data(data, seed=seed),
-        *(unfreeze, epochs, rate, batch_size, augmentation.checked(augment), callbacks),
-        *(checkpoint, seed, threads, memory_limit, progress),
+        unfreeze=unfreeze,
+        epochs=epochs,
+        rate=rate,
+        batch_size=batch_size,
+        augment=augment,
+        checkpoint=checkpoint,
+        seed=seed,
+        threads=threads,
+        memory_limit=memory_limit,
+        progress=progress,
+        callbacks=callbacks,
     )
     return job.run(source)[0]
 
@@ -88,13 +97,13 @@ class Finetuning:
     epochs: int | None
     rate: float | None
     batch_size: int | None
-    augment: tuple[str, ...]
-    callbacks: Iterable[Callback]
+    augment: bool | str | Iterable[str]
     checkpoint: PathLike | None
     seed: int
     threads: int | None
     memory_limit: int | str | None
     progress: bool
+    callbacks: Iterable[Callback] = ()
     checkpoint_every: float = 60
 
     def run(self, source: Model) -> tuple[Network, History]:
@@ -129,6 +138,7 @@ class Finetuning:
         return bool(self.unfreeze or self.augment or self.data.train._has_maps)
 
     def _check(self, source: Model) -> None:
+        self.augment = augmentation.checked(self.augment)
         if self.unfreeze != "all":
             _checks.integer('unfreeze, unless it is "all",', self.unfreeze, 0)
         for name in ("epochs", "batch_size"):

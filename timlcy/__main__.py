@@ -1,0 +1,5 @@
+import sys
+
+from timlcy._cli import main
+
+sys.exit(main())

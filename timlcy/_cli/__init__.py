@@ -1,0 +1,114 @@
+"""The `timlcy` command. Each command imports what it needs only when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import logging
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import timlcy
+from timlcy._cli import bench, convert, demo, evaluate, finetune, info, inspect, predict, train
+from timlcy._progress import say
+
+_COMMANDS = (demo, train, finetune, evaluate, predict, inspect, bench, convert, info)
+_EXAMPLES = """\
+From a folder of photos to answers:
+  timlcy finetune resnet18.onnx --preprocess torch --data photos --out mine.timlcy
+  timlcy evaluate mine.timlcy --data photos
+  timlcy predict mine.timlcy new.jpg
+
+`timlcy COMMAND --help` gives a command's options and examples."""
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which ends a command as Ctrl-C does."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if options.command is None:
+        parser.print_help()
+        return 0
+    try:
+        with _speaking(), _stoppable():
+            status = options.run(options)
+            sys.stdout.flush()
+        return status or 0
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (timlcy.Error, OSError) as error:
+        say(f"timlcy: {error}")
+    except MemoryError:
+        say("timlcy: out of memory. Give a --memory-limit, or a smaller --batch-size.")
+    except KeyboardInterrupt as stop:
+        kept = getattr(options, "checkpoint", None)
+        advice = f" Run the same command to resume from {kept}." if kept and os.path.exists(kept) else ""
+        say(f"timlcy: stopped.{advice}")
+        return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
+    return 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        "timlcy", description=timlcy.__doc__, epilog=_EXAMPLES, formatter_class=layout
+    )
+    parser.add_argument("--version", action="version", version=f"timlcy {timlcy.__version__}")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+    for module in _COMMANDS:
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2],
+            help=module.SUMMARY[0].lower() + module.SUMMARY[1:-1],
+            description=module.SUMMARY,
+            usage=f"%(prog)s {module.USAGE}",
+            prog=f"timlcy {module.__name__.rpartition('.')[2]}",
+            epilog=f"examples:\n{module.EXAMPLES}",
+            formatter_class=layout,
+            allow_abbrev=False,  # An abbreviation would stop working when an option is added.
+        )
+        module.add_options(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+class _Remarks(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def _speaking() -> Iterator[None]:
+    """The library's remarks go to stderr as plain lines, and no name is too odd to print."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
+    log, handler = logging.getLogger("timlcy"), _Remarks()
+    with ExitStack() as undo, warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(str(message))
+        undo.callback(log.setLevel, log.level)
+        undo.callback(log.removeHandler, handler)
+        log.setLevel(logging.INFO)
+        log.addHandler(handler)
+        yield
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    def stop(number: int, frame: object) -> None:
+        raise _Terminated if number == signal.SIGTERM else KeyboardInterrupt
+
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                undo.callback(signal.signal, number, signal.signal(number, stop))
+        yield

@@ -1,0 +1,99 @@
+"""Options that several commands share, so that all spell them alike."""
+
+from __future__ import annotations
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError
+
+BUILT_IN = "lenet, cifar10_quick, alexnet, vgg16, squeezenet, mobilenet_v2, resnet18, scene"
+FILES = "a .timlcy, .onnx or .prototxt file"
+
+
+def _numbers(text: str, separators: str = "") -> list[str]:
+    return [part for part in re.split(rf"[\s,()\[\]{separators}]+", text) if part]
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    parts = _numbers(text, "xX")
+    if not parts or not all(part.isdecimal() and int(part) for part in parts):
+        raise ArgumentTypeError(f"expected sizes above 0, as in 3,224,224; got {text!r}")
+    return tuple(map(int, parts))
+
+
+def _size(text: str) -> int | tuple[int, ...]:
+    sides = _shape(text)
+    return sides[0] if len(sides) == 1 else sides
+
+
+def _colours(text: str) -> list[float]:
+    try:
+        return [float(part) for part in _numbers(text) or [text]]
+    except ValueError:
+        raise ArgumentTypeError(f"expected one number or R,G,B; got {text!r}") from None
+
+
+def _mean(text: str) -> list[float] | str:
+    return text if text.lower().endswith(".binaryproto") else _colours(text)
+
+
+def add_model(parser: ArgumentParser, kinds: str = FILES) -> None:
+    parser.add_argument("model", metavar="MODEL", help=kinds)
+    add = parser.add_argument_group("opening the model").add_argument
+    add("--weights", metavar="FILE", help="the .caffemodel for a .prototxt")
+    add("--input-shape", type=_shape, metavar="C,H,W", help="set or change the input's size")
+    add("--threads", type=int, metavar="N", help="default: all cores, or OMP_NUM_THREADS")
+    add("--memory-limit", metavar="SIZE", help="the most that the network may take, as in 64MiB")
+
+
+def add_preprocessing(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("preprocessing, in place of what the model records").add_argument
+    add("--preprocess", choices=("torch", "caffe", "tf"), help="one of the usual ImageNet recipes")
+    add("--mean", type=_mean, metavar="R,G,B", help="subtracted from 0..255; or a .binaryproto")
+    add("--std", type=_colours, metavar="R,G,B", help="then divided by; 255 gives pixels of 0..1")
+    add("--bgr", action="store_true", help="the model takes blue first")
+    add("--resize", type=_size, metavar="N", help="the short side, or ROWS,COLUMNS")
+    add("--crop", type=_size, metavar="N", help="the centre that is then taken, or ROWS,COLUMNS")
+
+
+def add_classes(parser: ArgumentParser) -> None:
+    parser.add_argument("--classes", metavar="FILE", help="the names of the classes, one a line")
+
+
+def add_data(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", required=True, metavar="DIR", help="labelled images: a folder, list or .npz")
+    add("--ignore-label", type=int, metavar="N", help="the label of what has no class")
+    add_classes(parser)
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def add_batch_size(parser: ArgumentParser, default: int | None = None) -> None:
+    usual = default or "by the data and the model"
+    parser.add_argument(
+        "--batch-size", type=int, default=default, metavar="N", help=f"default: {usual}"
+    )
+
+
+def add_training(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", required=True, metavar="FILE", help="the trained model, .timlcy or .onnx")
+    add("--epochs", type=int, metavar="N", help="passes over the data (default: 10)")
+    add_batch_size(parser)
+    add("--rate", type=float, metavar="X", help="the peak of the learning rate")
+    add(
+        "--augment",
+        nargs="?",
+        const=True,
+        default=(),
+        metavar="KINDS",
+        help="some of crop,flip,brightness; alone, all three",
+    )
+    add("--seed", type=int, metavar="N", help="fixes the whole run (default: 0)")
+    add("--checkpoint", metavar="FILE", help="keep the run's state here, and resume from it")
+    add("--checkpoint-every", type=float, default=60, metavar="SECONDS", help="default: 60")
+    add("--history", metavar="FILE", help="save each epoch's figures as CSV")
+    add("--plot", metavar="FILE", help="draw loss and accuracy")
+    add_json(parser)

@@ -1,0 +1,74 @@
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from timlcy._cli import options as shared
+from timlcy._cli.output import print_json, printable, table
+from timlcy._errors import DataError
+from timlcy._progress import say
+
+SUMMARY = "Classify images, or label each of their pixels."
+USAGE = "MODEL IMAGE... [options]"
+EXAMPLES = """\
+  timlcy predict mine.timlcy a.jpg b.jpg
+  timlcy predict squeezenet.onnx new_photos --preprocess caffe --classes imagenet.txt --json
+  timlcy predict road.timlcy street.png --out maps"""
+
+
+def add_options(parser: ArgumentParser) -> None:
+    shared.add_model(parser)
+    add = parser.add_argument
+    add("images", nargs="+", metavar="IMAGE", help="image files, or folders of them")
+    add("--top", type=int, default=5, metavar="K", help="how many classes to give (default: 5)")
+    add("--out", default=".", metavar="DIR", help="where label maps and overlays go (default: here)")
+    shared.add_classes(parser)
+    shared.add_json(parser)
+    shared.add_preprocessing(parser)
+
+
+def run(options: Namespace) -> int:
+    from timlcy import _checks, _classify
+    from timlcy._cli import opening
+    from timlcy._cli.maps import MapWriter
+    from timlcy._data.pictures import DamagedPictureError
+    from timlcy._network import Network
+    from timlcy._scores import Scores
+
+    top, paths = _checks.integer("--top", options.top), _expanded(options.images)
+    model = opening.named_model(options)
+    net = Network._of(model, level=3, batch_size=1, **opening.limits(options))
+    scores = Scores.main(model)
+    maps = MapWriter(model, options.out, paths) if scores.size else None
+    entries: list[dict[str, Any]] = []
+    for path in paths:
+        try:
+            (found,) = _classify.probabilities(net, scores, [path], bgr=False)
+            written, shares = maps.write(path, found) if maps else ({}, found)
+        except DamagedPictureError as error:
+            say(f"timlcy: {error}")
+            entries.append({"file": path, "top": [], "error": str(error)})
+            continue
+        best = _classify.ranking(shares, model.classes, top)
+        best = [(label, score) for label, score in best if score or not maps]
+        ranked = [{"label": label, "score": score} for label, score in best]
+        entries.append({"file": path, "top": ranked, **written})
+        if not options.json:
+            print(printable(path) + "".join(f"  -> {printable(file)}" for file in written.values()))
+            print(table([("", f"{score:6.1%}", label) for label, score in best], "<><"), flush=True)
+    if options.json:
+        print_json(entries)
+    damaged = sum("error" in entry for entry in entries)
+    if damaged and len(paths) > 1:
+        say(f"timlcy: {damaged} of {len(paths)} images could not be read")
+    return int(damaged > 0)
+
+
+def _expanded(names: list[str]) -> list[str]:
+    from timlcy._data.parts import pictures_under
+
+    paths = [p for name in names for p in (pictures_under(name) if os.path.isdir(name) else [name])]
+    if not paths:
+        raise DataError(f"there are no images in {', '.join(names)}")
+    return paths

@@ -1,0 +1,123 @@
+"""The model that `train` starts from, fitted to the data."""
+
+from __future__ import annotations
+
+import logging
+from argparse import Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from timlcy import _checks, _formats
+from timlcy._cli import opening
+from timlcy._data import recipes
+from timlcy._data.data import Data
+from timlcy._data.feed import DatasetFeed
+from timlcy._errors import ArgumentError, DataError
+from timlcy._model import Model
+from timlcy._store import Floats, Shape
+
+if TYPE_CHECKING:
+    from timlcy._formats.caffe.solver import Solver
+
+_Opened = TypeVar("_Opened")
+
+# The longest side that is kept as it is, and the size that larger photos are given.
+_SIDES = {"lenet": (64, 64), "cifar10_quick": (64, 64)}
+_USUAL_SIDES = 256, 224
+_LONGEST_MAP_SIDE = 480
+_SAMPLED_VALUES = 2**20
+_log = logging.getLogger("timlcy")
+
+
+def model_and_data(options: Namespace) -> tuple[Model, Data, Solver | None]:
+    data = opening.data(options, seed=options.seed or 0)
+    data._check_trainable()
+    solver = None
+    if opening.is_built_in(options):
+        shape = options.input_shape or _input_shape(options, data)
+        model = opening.built_in(options.model, shape, len(data.classes))
+        model.untrained = True
+    elif _is_solver(options.model):
+        solver = _sized(options, data, lambda shape: _read_solver(options, data, shape))
+        model = solver.model
+    else:
+        model = _sized(options, data, lambda shape: _formats.read(options.model, options.weights, shape))
+    if options.ignore_label is None and model.ignore_label is not None:
+        data = opening.data(options, model.ignore_label, options.seed or 0)
+    model.ignore_label = data._main._ignore_label
+    unscaled = model.untrained and (opening.is_built_in(options) or recipes.is_raw(model))
+    model = opening.preprocessed(model, options)
+    if unscaled and not solver and (options.preprocess, options.mean, options.std) == (None,) * 3:
+        model = _standardised(model, data)
+    if options.classes:
+        recipes.name_classes(model, data.classes, options.classes)
+    if data.train._has_maps and model.ignore_label is None and "255" in data.classes[2:]:
+        _log.warning("255 counts as a class. If it marks unlabelled pixels, pass --ignore-label 255.")
+    return model, data, solver
+
+
+def _is_solver(path: str) -> bool:
+    if path.lower().endswith((".timlcy", ".onnx", ".caffemodel")):
+        return False
+    from timlcy._formats.caffe import is_solver
+
+    return is_solver(path)
+
+
+def _read_solver(options: Namespace, data: Data, shape: Shape | None) -> Solver:
+    from timlcy._formats.caffe import read_solver
+
+    def data_mean() -> Floats:
+        size = shape or _input_shape(options, data)
+        return _sample(opening.built_in("scene", size, 2), data).mean(0, np.float32)
+
+    return read_solver(options.model, options.weights, shape, data_mean)
+
+
+def _sized(options: Namespace, data: Data, read: Callable[[Shape | None], _Opened]) -> _Opened:
+    """A file that leaves its input's size open takes the data's."""
+    try:
+        return read(options.input_shape)
+    except ArgumentError:
+        if options.input_shape:
+            raise
+    return read(_input_shape(options, data))
+
+
+def _input_shape(options: Namespace, data: Data) -> Shape:
+    if len(data.shape) != 3:
+        return data.shape
+    channels, rows, columns = data.shape
+    if options.crop or options.resize:
+        return (channels, *_checks.pair("the size", options.crop or options.resize))
+    if not isinstance(data._main._images, list):
+        return (min(channels, 3) if data._main._images.dtype == np.uint8 and channels == 4 else channels, rows, columns)
+    if data._main._has_maps:
+        shrink = min(_LONGEST_MAP_SIDE / max(rows, columns), 1)
+        return (channels, max(round(rows * shrink), 1), max(round(columns * shrink), 1))
+    longest, side = _SIDES.get(options.model, _USUAL_SIDES)
+    return data.shape if max(rows, columns) <= longest else (channels, side, side)
+
+
+def _sample(model: Model, data: Data) -> np.ndarray:
+    """Some training images from all over the set, as the model is given them."""
+    samples = data.train._unlabelled()
+    count = min(len(samples), max(_SAMPLED_VALUES // int(np.prod(model.input.shape)), 16))
+    feed = DatasetFeed(model, samples, labelled=False)
+    x = feed.batch(np.arange(count) * (len(samples) // count), None).x
+    if not len(x):
+        raise DataError(f"the images of {samples._source} are damaged")
+    return x
+
+
+def _standardised(model: Model, data: Data) -> Model:
+    x = _sample(model, data)
+    if not np.isfinite(x).all():
+        raise DataError(f"{data.train._source} holds values that are not finite; remove those samples")
+    if x.dtype != np.uint8 and x.max() <= 1:
+        _log.warning("These images are not on the 0..255 scale, so the model will not suit image files")
+    # Short numbers are the same on every CPU, where a checkpoint may be resumed.
+    mean, std = (float(f"{figure(x, dtype=np.float64):.3g}") for figure in (np.mean, np.std))
+    return recipes.with_scaling(model, mean, 1 / (std or 1))

@@ -75,7 +75,8 @@ first(L.Input(MAP, scale=1 / 255), L.Scale(), name="scaled")
 first(L.Input((3, 5, 7), mean=[1, -2, 3], scale=[2, 3, 4]), L.Conv(5, 3, pad=1), name="channels")
 first(L.Input((3, 5, 7), mean=2, scale=0.5), L.Conv(5, 3, pad=1), name="one_mean")
 first(L.Input((1, 2, 3), mean=[[1, 2, 3], [4, 5, 6]]), L.Linear(3), name="mean_image")
-first(L.Input((5, 7, 3), [1, 2, 3], [2, 3, 4], channels_last=True), Transpose((0, 3, 1, 2)), L.Conv(4, 3))  # fmt: skip
+last = L.Input((5, 7, 3), [1, 2, 3], [2, 3, 4], channels_last=True)
+first(last, Transpose((0, 3, 1, 2)), L.Conv(4, 3))
 
 # First layers
 first((1, 12, 13), L.Conv(20, 5))

@@ -1,0 +1,140 @@
+"""One runtime on one job, in a process of its own, so that its peak memory is its own.
+
+    python runners.py RUNTIME FOLDER OPTIONS SECONDS      prints one line of JSON
+
+A runner returns the call to time, and the call returns what to check.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+Call = Callable[[], object]
+RATE, MOMENTUM = 1e-3, 0.9
+figures: dict[str, float] = {}
+
+
+def timlcy(folder: Path, x: np.ndarray, isa: str | None = None, **options: object) -> Call:
+    if isa:
+        os.environ["TIMLCY_ISA"] = isa
+    import timlcy
+
+    net = timlcy.load(folder / "model.timlcy", level=3, batch_size=1, **options)
+    figures["planned_mib"] = net.memory.total / 2**20
+    if len(net.output_shapes) > 1:
+        return lambda: net.predict(x)[0]
+    return lambda: net.predict(x)
+
+
+def onnxruntime(folder: Path, x: np.ndarray, threads: int) -> Call:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(
+        folder / "model.onnx", options, providers=["CPUExecutionProvider"]
+    )
+    feed = {session.get_inputs()[0].name: x}
+    return lambda: session.run(None, feed)[0]
+
+
+def openvino(folder: Path, x: np.ndarray, threads: int) -> Call:
+    import openvino
+
+    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    model = openvino.Core().compile_model(folder / "model.xml", "CPU", config)
+    request = model.create_infer_request()
+    return lambda: request.infer([x], share_inputs=True)[0]
+
+
+def ncnn(folder: Path, x: np.ndarray, threads: int) -> Call:
+    import ncnn
+
+    net = ncnn.Net()
+    net.opt.num_threads = threads
+    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+        setattr(net.opt, f"use_{option}", False)
+    net.load_param(str(folder / "model.ncnn.param"))
+    net.load_model(str(folder / "model.ncnn.bin"))
+
+    def call() -> np.ndarray:
+        with net.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(x[0]))
+            return np.array(extractor.extract("out0")[1])
+
+    return call
+
+
+def timlcy_training(folder: Path, x: np.ndarray, **options: object) -> Call:
+    import timlcy
+
+    labels = np.load(folder / "labels.npy")
+    net = timlcy.load(folder / "model.timlcy", level=1, batch_size=len(x), **options)
+    trainer = timlcy.Trainer(net, timlcy.SGD(RATE, momentum=MOMENTUM))
+    figures["planned_mib"] = net.memory.total / 2**20
+    return lambda: trainer.step(x, labels)
+
+
+def torch_training(folder: Path, x: np.ndarray, threads: int, *, nhwc: bool = False) -> Call:
+    import torch
+    import torch_models
+
+    torch.set_num_threads(threads)
+    layout = torch.channels_last if nhwc else torch.contiguous_format
+    model = torch_models.build(folder.name).train().to(memory_format=layout)
+    optimizer = torch.optim.SGD(model.parameters(), RATE, MOMENTUM)
+    images = torch.from_numpy(x).contiguous(memory_format=layout)
+    labels = torch.from_numpy(np.load(folder / "labels.npy"))
+
+    def call() -> float:
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return call
+
+
+def torch_nhwc_training(folder: Path, x: np.ndarray, threads: int) -> Call:
+    return torch_training(folder, x, threads, nhwc=True)
+
+
+def resident_mib(field: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def median_ms(call: Call, seconds: float = 0.5) -> float:
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
+def main(runtime: str, folder: Path, options: dict, seconds: float) -> None:
+    x = np.load(folder / "input.npy")
+    before = resident_mib("VmRSS")
+    call = globals()[runtime](folder, x, **options)
+    first = np.array(call()).ravel()
+    figures["first_answer_at"] = time.monotonic()
+    second = np.array(call()).ravel()
+    figures["ms"] = median_ms(call, seconds)
+    figures["growth_mib"] = resident_mib("VmHWM") - before
+    np.save(folder / "answers.npy", [first, second])
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]), json.loads(sys.argv[3]), float(sys.argv[4]))

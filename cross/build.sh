@@ -15,8 +15,12 @@ target=$($compiler -dumpmachine)
   fail "$ROOT lacks Python's headers; add its python3-dev package, or use the SDK's target root"
 prepare_tools
 
+# The target's Python decides the ABI, and an older one on the host could not build for it.
+[ "$PYTHON_TAG" = cp310-cp310 ] || "$TOOLS/python" -c 'import sys; sys.exit(sys.hexversion < 0x30B0000)' ||
+  fail "a wheel for Python $PYTHON_VERSION needs python3 on this machine to be 3.11 or later"
+
 unset PYTHONPATH
-export PATH=$TOOLS:$PATH TIMLCY_ROOT=$ROOT TIMLCY_PYTHON=$PYTHON_VERSION
+export PATH=$TOOLS:$PATH TIMLCY_ROOT=$ROOT TIMLCY_PYTHON=$PYTHON_VERSION TIMLCY_CC=${CC:-}
 # CMake remembers the compiler and the headers, so each pair has a folder of its own.
 build=$PROJECT/build/$ARCH-$(cksum <<<"$ROOT $compiler $TOOLS" | cut -d ' ' -f 1)
 settings=(
@@ -24,14 +28,11 @@ settings=(
   "-Ccmake.toolchain-file=$CROSS/$ARCH.cmake"
   "-Cwheel.tags=$PYTHON_TAG-linux_$MACHINE"
 )
-if [ "$PYTHON_TAG" = cp310-cp310 ]; then
-  settings+=(-Cwheel.py-api=)
-  export SETUPTOOLS_EXT_SUFFIX=.so
-fi
+[ "$PYTHON_TAG" = cp311-abi3 ] || settings+=(-Cwheel.py-api=)
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-pip wheel --no-build-isolation --no-deps --wheel-dir "$work/plain" \
+pip wheel --no-build-isolation --no-cache-dir --no-deps --wheel-dir "$work/plain" \
   "${settings[@]}" "${REST[@]}" "$PROJECT" >&2
 libraries=$ROOT/usr/lib/$TRIPLE:$ROOT/lib/$TRIPLE:$ROOT/usr/lib64:$ROOT/usr/lib:$ROOT/lib
 auditwheel repair --ldpaths "$libraries" --wheel-dir "$work/whole" "$work"/plain/*.whl \

@@ -110,7 +110,7 @@ make_root() {
     "$suite" "$draft" "deb [signed-by=$KEYRING] ${DEBIAN_MIRROR:-http://deb.debian.org/debian} $suite main" >&2
 
   # The emulator prefers a path inside the root, so these would hide the host's own.
-  rm -rf --one-file-system "$draft"/{dev,proc,sys,tmp,var,run,home,root}
+  rm -rf --one-file-system "${draft:?}"/{dev,proc,sys,tmp,var,run,home,root}
   # No install script has run: merge /lib into /usr, choose a BLAS, and keep links inside the root.
   if [ -d "$draft/lib" ] && [ ! -L "$draft/lib" ]; then
     cp -a "$draft/lib" "$draft/usr/"
@@ -131,7 +131,7 @@ prepare_tools() {
   wanted=$(grep '^requires = ' "$PROJECT/pyproject.toml")
   mapfile -t REQUIREMENTS < <(grep -o '"[^"]*"' <<<"$wanted" | tr -d '"')
   REQUIREMENTS+=('auditwheel>=6.5' patchelf cmake ninja)
-  TOOLS=$CACHE/tools-$(cksum <<<"${REQUIREMENTS[*]}" | cut -d ' ' -f 1)/bin
+  TOOLS=$CACHE/tools-$(cksum <<<"$(python3 -V) ${REQUIREMENTS[*]}" | cut -d ' ' -f 1)/bin
   once "$TOOLS/ready" make_tools
 }
 

@@ -36,8 +36,8 @@ install_packages() {
 {
   echo '#!/usr/bin/env bash'
   printf 'export PYTHONSAFEPATH=1 PYTHONNOUSERSITE=1 PYTHONHOME=%q\n' "$ROOT/usr"
-  printf 'exec %q -cpu %q -L %q -0 "$0" %q "$@"\n' \
-    "$(command -v "$QEMU")" "$CPU" "$ROOT" "$ROOT/usr/bin/python$PYTHON_VERSION"
+  printf 'exec %q -cpu %q -L %q -0 %q %q "$@"\n' \
+    "$(command -v "$QEMU")" "$CPU" "$ROOT" "$work/python" "$ROOT/usr/bin/python$PYTHON_VERSION"
 } >"$work/python"
 chmod +x "$work/python"
 export PYTHONPATH=$work/site

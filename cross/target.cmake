@@ -1,7 +1,7 @@
 # What both toolchain files share. The environment names the target:
 #   TIMLCY_ROOT    a folder with the board's usr/include and usr/lib
 #   TIMLCY_PYTHON  the version of Python in it, such as 3.11
-#   CC             a vendor's compiler, in place of Debian's
+#   TIMLCY_CC      a vendor's compiler, in place of Debian's
 
 set(CMAKE_SYSTEM_NAME Linux)
 set(root "$ENV{TIMLCY_ROOT}")
@@ -10,9 +10,11 @@ if(NOT EXISTS "${headers}/Python.h")
   message(FATAL_ERROR "${headers}/Python.h is missing; set TIMLCY_ROOT and TIMLCY_PYTHON")
 endif()
 
-if("$ENV{CC}" STREQUAL "")
+# CC itself will not do: the build backend fills it with the host's compiler.
+if("$ENV{TIMLCY_CC}" STREQUAL "")
   set(CMAKE_C_COMPILER ${triple}-gcc)
 else()
+  separate_arguments(CMAKE_C_COMPILER UNIX_COMMAND "$ENV{TIMLCY_CC}")
   set(CMAKE_SYSROOT "${root}")
 endif()
 

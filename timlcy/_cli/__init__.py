@@ -53,7 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say("timlcy: out of memory. Give a --memory-limit, or a smaller --batch-size.")
     except KeyboardInterrupt as stop:
         kept = getattr(options, "checkpoint", None)
-        advice = f" Run the same command to resume from {kept}." if kept and os.path.exists(kept) else ""
+        advice = (
+            f" Run the same command to resume from {kept}." if kept and os.path.exists(kept) else ""
+        )
         say(f"timlcy: stopped.{advice}")
         return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
     return 1

@@ -37,7 +37,9 @@ def run(options: Namespace) -> None:
     repeats = None if options.repeats is None else _checks.integer("--repeats", options.repeats)
     seconds, repeats = _time(net, repeats)
     steps = net._profile(repeats)
-    layers = [{"name": name, "kernel": kernel, **_speed(took, work)} for name, kernel, took, work in steps]
+    layers = [
+        {"name": name, "kernel": kernel, **_speed(took, work)} for name, kernel, took, work in steps
+    ]
     report = {
         "model": options.model,
         "machine": info.machine(),
@@ -82,7 +84,9 @@ def _print(report: dict[str, Any]) -> None:
     for layer in report["layers"]:
         speed = f"{layer['gflops']:.1f}" if layer["multiply_adds"] else ""
         took = layer["seconds"]
-        rows.append((layer["name"], layer["kernel"], f"{1e3 * took:.3f}", f"{took / whole:.1%}", speed))
+        rows.append(
+            (layer["name"], layer["kernel"], f"{1e3 * took:.3f}", f"{took / whole:.1%}", speed)
+        )
     print(table(rows, "<<>>>"))
     print(
         f"\n{1e3 * report['seconds']:.3f} ms for {report['batch_size']} of "

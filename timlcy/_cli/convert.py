@@ -28,6 +28,8 @@ def run(options: Namespace) -> None:
     _formats.check_suffix(options.out)
     check_writable(options.out)
     # Planning proves that the model can run, and within the limit.
-    net = Network._of(opening.named_model(options), level=3, batch_size=1, **opening.limits(options))
+    net = Network._of(
+        opening.named_model(options), level=3, batch_size=1, **opening.limits(options)
+    )
     net.save(options.out)
     print(f"Saved {options.out}")

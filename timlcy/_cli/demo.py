@@ -35,10 +35,13 @@ def run(options: Namespace) -> None:
     from timlcy._cli.digits import SHAPE, draw
     from timlcy._training import defaults
 
-    count, random = _checks.integer("--samples", options.samples), np.random.default_rng(_checks.seed(options.seed))
+    count, random = (
+        _checks.integer("--samples", options.samples),
+        np.random.default_rng(_checks.seed(options.seed)),
+    )
     say(f"Drawing {count} noisy, tilted digits of a meter, and training a small network on them")
     (x, labels), (test_x, test_labels) = draw(count, random), draw(max(count // 4, _SHOWN), random)
-    layers = [L.Input(SHAPE, mean=80, scale=1 / 60)]
+    layers: list[L.Layer] = [L.Input(SHAPE, mean=80, scale=1 / 60)]
     layers += [L.Conv(8, 5), L.ReLU(), L.MaxPool(2), L.Conv(16, 3), L.ReLU(), L.MaxPool(2)]
     layers += [L.Linear(64), L.ReLU(), L.Linear(10), L.SoftmaxCost()]
     net = timlcy.Network(layers, batch_size=_BATCH, seed=options.seed, threads=options.threads)
@@ -57,7 +60,9 @@ def run(options: Namespace) -> None:
         shades = (frames[:, ::2] - np.float32(40)).clip(0, 199).astype(int) * len(_SHADES) // 200
         for row in shades.swapaxes(0, 1):
             print("  ".join("".join(_SHADES[shade] for shade in line) for line in row).rstrip())
-        answers = [f"{label} ({score:.1%})" for ((label, score),) in small.classify(list(frames), top=1)]
+        answers = [
+            f"{label} ({score:.1%})" for ((label, score),) in small.classify(list(frames), top=1)
+        ]
         print("  ".join(answer.center(SHAPE[2]) for answer in answers).rstrip())
         result = small.evaluate(test_x, test_labels)
     print(f"\nHeld-out accuracy: {result.accuracy:.3f} on {result.count} new digits.\n")

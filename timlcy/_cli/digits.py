@@ -32,7 +32,9 @@ def draw(count: int, random: np.random.Generator) -> tuple[NDArray[np.uint8], ND
     y = (down * np.cos(tilt) - across * np.sin(tilt)) / size
     ink, thickness = np.zeros_like(x), each(1, 1.7)
     for name, (centre_x, centre_y, half_width, half_height) in _SEGMENTS.items():
-        off = np.hypot((abs(x - centre_x) - half_width).clip(0), (abs(y - centre_y) - half_height).clip(0))
+        off = np.hypot(
+            (abs(x - centre_x) - half_width).clip(0), (abs(y - centre_y) - half_height).clip(0)
+        )
         lit = np.array([name in segments for segments in _LIT])[labels, None, None]
         ink = np.maximum(ink, lit * (thickness - off * size).clip(0, 1))
     images = each(20, 70) + ink * each(110, 190) + 16 * random.standard_normal(x.shape, np.float32)

@@ -63,7 +63,11 @@ def run(options: Namespace) -> None:
 
 
 def _report(result: Evaluation, top: int, maps: bool) -> dict[str, Any]:
-    report = {"accuracy": result._best_accuracy, "count": result.count, "skipped": result.skipped}
+    report: dict[str, Any] = {
+        "accuracy": result._best_accuracy,
+        "count": result.count,
+        "skipped": result.skipped,
+    }
     report |= {"loss": result.loss} | ({"mean_iou": result.mean_iou} if maps else {})
     return report | ({"top": top, "top_accuracy": result.accuracy} if top > 1 else {})
 
@@ -74,7 +78,11 @@ def _measure(report: dict[str, Any]) -> str:
 
 def _print(report: dict[str, Any], top: int, names: list[str], matrix: list[list[int]]) -> None:
     maps, count = "mean_iou" in report, report["count"]
-    right = f"{count} images" if maps else f"{sum(r[k] for k, r in enumerate(matrix))} of {sum(map(sum, matrix))}"
+    right = (
+        f"{count} images"
+        if maps
+        else f"{sum(r[k] for k, r in enumerate(matrix))} of {sum(map(sum, matrix))}"
+    )
     lines = [(_measure(report), f"{report['accuracy']:.4f}  ({right})")]
     for key, title in [("top_accuracy", f"top-{top}"), ("mean_iou", "mean IoU"), ("loss", "loss")]:
         lines += [(title, f"{report[key]:.4f}")] if key in report else []

@@ -14,9 +14,20 @@ EXAMPLES = "  timlcy info"
 
 # Linux gives an ARM core's number, and not its name.
 _CORTEX = {
-    **{0xC05: "A5", 0xC07: "A7", 0xC08: "A8", 0xC09: "A9", 0xC0E: "A17", 0xC0F: "A15"},
-    **{0xD03: "A53", 0xD04: "A35", 0xD05: "A55", 0xD07: "A57", 0xD08: "A72", 0xD09: "A73"},
-    **{0xD0B: "A76", 0xD41: "A78"},
+    0xC05: "A5",
+    0xC07: "A7",
+    0xC08: "A8",
+    0xC09: "A9",
+    0xC0E: "A17",
+    0xC0F: "A15",
+    0xD03: "A53",
+    0xD04: "A35",
+    0xD05: "A55",
+    0xD07: "A57",
+    0xD08: "A72",
+    0xD09: "A73",
+    0xD0B: "A76",
+    0xD41: "A78",
 }
 
 
@@ -27,7 +38,7 @@ def add_options(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     from timlcy._planning.report import format_bytes
 
-    facts = machine() | _packages()
+    facts: dict[str, Any] = machine() | _packages()
     if options.json:
         print_json(facts)
         return

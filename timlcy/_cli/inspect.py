@@ -48,7 +48,7 @@ def run(options: Namespace) -> None:
     else:
         _print(report, str(net.memory) if options.level else None)
     if options.plot is not None:
-        title = f"The pool at level {chosen}, batch size {net.batch_size}: {format_bytes(net.memory.pool)}"
+        title = f"Level {chosen}, batch size {net.batch_size}: {format_bytes(net.memory.pool)}"
         _plots.pool(net._placements(), title, options.plot)
 
 

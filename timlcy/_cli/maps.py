@@ -45,7 +45,9 @@ class MapWriter:
         labels = resampled_labels(best.astype(np.uint16), WHOLE_PICTURE, size)
         colours = _colours(len(probabilities))
         library = pillow()
-        overlay = library.blend(resampled(picture, box, size), library.fromarray(colours[labels]), 0.5)
+        overlay = library.blend(
+            resampled(picture, box, size), library.fromarray(colours[labels]), 0.5
+        )
         name = stem(path)
         self._uses[name] += 1
         name += f".{self._uses[name]}" if self._uses[name] > 1 else ""
@@ -69,5 +71,9 @@ class MapWriter:
 
 
 def _colours(count: int) -> NDArray[np.uint8]:
-    shades = [(0.58 + k * _GOLDEN, (0.9, 0.6)[k // 5 % 2], (1, 0.75, 0.9)[k % 3]) for k in range(count)]
-    return (255 * np.array([colorsys.hsv_to_rgb(h % 1, s, v) for h, s, v in shades])).astype(np.uint8)
+    shades = [
+        (0.58 + k * _GOLDEN, (0.9, 0.6)[k // 5 % 2], (1, 0.75, 0.9)[k % 3]) for k in range(count)
+    ]
+    return (255 * np.array([colorsys.hsv_to_rgb(h % 1, s, v) for h, s, v in shades])).astype(
+        np.uint8
+    )

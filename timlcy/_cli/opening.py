@@ -15,7 +15,11 @@ from timlcy._model import Model
 from timlcy._network import Network
 from timlcy._store import Shape
 
-_USUAL = {"lenet": ((1, 28, 28), 10), "cifar10_quick": ((3, 32, 32), 10), "scene": ((3, 180, 240), 11)}
+_USUAL = {
+    "lenet": ((1, 28, 28), 10),
+    "cifar10_quick": ((3, 32, 32), 10),
+    "scene": ((3, 180, 240), 11),
+}
 _IMAGENET = (3, 224, 224), 1000
 
 
@@ -26,7 +30,7 @@ def is_built_in(options: Namespace) -> bool:
         return True
     if not os.path.splitext(options.model)[1] and not os.path.isfile(options.model):
         raise ArgumentError(
-            f"{options.model} is no model file, and the built-in models are {', '.join(models.NAMES)}"
+            f"{options.model} is no model file, nor one of {', '.join(models.NAMES)}"
         )
     return False
 

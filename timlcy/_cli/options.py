@@ -46,7 +46,9 @@ def add_model(parser: ArgumentParser, kinds: str = FILES) -> None:
 
 
 def add_preprocessing(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("preprocessing, in place of what the model records").add_argument
+    add = parser.add_argument_group(
+        "preprocessing, in place of what the model records"
+    ).add_argument
     add("--preprocess", choices=("torch", "caffe", "tf"), help="one of the usual ImageNet recipes")
     add("--mean", type=_mean, metavar="R,G,B", help="subtracted from 0..255; or a .binaryproto")
     add("--std", type=_colours, metavar="R,G,B", help="then divided by; 255 gives pixels of 0..1")

@@ -22,7 +22,9 @@ def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("images", nargs="+", metavar="IMAGE", help="image files, or folders of them")
     add("--top", type=int, default=5, metavar="K", help="how many classes to give (default: 5)")
-    add("--out", default=".", metavar="DIR", help="where label maps and overlays go (default: here)")
+    add(
+        "--out", default=".", metavar="DIR", help="where label maps and overlays go (default: here)"
+    )
     shared.add_classes(parser)
     shared.add_json(parser)
     shared.add_preprocessing(parser)

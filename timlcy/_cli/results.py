@@ -22,7 +22,9 @@ def check(options: Namespace) -> None:
         if (path := getattr(options, name)) is not None:
             check_writable(path)
             if (other := taken.setdefault(os.path.realpath(path), name)) != name:
-                raise ArgumentError(f"--{other} and --{name} are both {path}; give each its own file")
+                raise ArgumentError(
+                    f"--{other} and --{name} are both {path}; give each its own file"
+                )
     if options.plot is not None:
         _plots.check(options.plot)
 

@@ -43,7 +43,9 @@ def model_and_data(options: Namespace) -> tuple[Model, Data, Solver | None]:
         solver = _sized(options, data, lambda shape: _read_solver(options, data, shape))
         model = solver.model
     else:
-        model = _sized(options, data, lambda shape: _formats.read(options.model, options.weights, shape))
+        model = _sized(
+            options, data, lambda shape: _formats.read(options.model, options.weights, shape)
+        )
     if options.ignore_label is None and model.ignore_label is not None:
         data = opening.data(options, model.ignore_label, options.seed or 0)
     model.ignore_label = data._main._ignore_label
@@ -54,7 +56,9 @@ def model_and_data(options: Namespace) -> tuple[Model, Data, Solver | None]:
     if options.classes:
         recipes.name_classes(model, data.classes, options.classes)
     if data.train._has_maps and model.ignore_label is None and "255" in data.classes[2:]:
-        _log.warning("255 counts as a class. If it marks unlabelled pixels, pass --ignore-label 255.")
+        _log.warning(
+            "255 counts as a class. If it marks unlabelled pixels, pass --ignore-label 255."
+        )
     return model, data, solver
 
 
@@ -93,7 +97,13 @@ def _input_shape(options: Namespace, data: Data) -> Shape:
     if options.crop or options.resize:
         return (channels, *_checks.pair("the size", options.crop or options.resize))
     if not isinstance(data._main._images, list):
-        return (min(channels, 3) if data._main._images.dtype == np.uint8 and channels == 4 else channels, rows, columns)
+        return (
+            min(channels, 3)
+            if data._main._images.dtype == np.uint8 and channels == 4
+            else channels,
+            rows,
+            columns,
+        )
     if data._main._has_maps:
         shrink = min(_LONGEST_MAP_SIDE / max(rows, columns), 1)
         return (channels, max(round(rows * shrink), 1), max(round(columns * shrink), 1))
@@ -115,9 +125,13 @@ def _sample(model: Model, data: Data) -> np.ndarray:
 def _standardised(model: Model, data: Data) -> Model:
     x = _sample(model, data)
     if not np.isfinite(x).all():
-        raise DataError(f"{data.train._source} holds values that are not finite; remove those samples")
+        raise DataError(
+            f"{data.train._source} holds values that are not finite; remove those samples"
+        )
     if x.dtype != np.uint8 and x.max() <= 1:
-        _log.warning("These images are not on the 0..255 scale, so the model will not suit image files")
+        _log.warning(
+            "These images are not on the 0..255 scale, so the model will not suit image files"
+        )
     # Short numbers are the same on every CPU, where a checkpoint may be resumed.
     mean, std = (float(f"{figure(x, dtype=np.float64):.3g}") for figure in (np.mean, np.std))
     return recipes.with_scaling(model, mean, 1 / (std or 1))

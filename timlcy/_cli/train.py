@@ -47,7 +47,7 @@ def run(options: Namespace) -> None:
     if solver:
         if (options.optimizer, options.rate, options.weight_decay) != (None, None, None):
             raise ArgumentError(
-                f"{options.model} sets the optimiser, its rate and the weight decay; change them there"
+                f"{options.model} sets the optimiser, rate and weight decay; change them there"
             )
         if epochs is None:
             last_step, epochs = solver.steps, math.ceil(solver.steps / math.ceil(count / size))
@@ -61,7 +61,9 @@ def run(options: Namespace) -> None:
         )
     frozen = [name.strip() for name in options.freeze.split(",") if name.strip()]
     trainer = Trainer(net, optimizer, freeze=frozen, clip_norm=clip_norm)
-    job = Run(trainer, data, epochs=epochs, augment=options.augment, progress=True, last_step=last_step)
+    job = Run(
+        trainer, data, epochs=epochs, augment=options.augment, progress=True, last_step=last_step
+    )
     say(
         f"Training on {count} images of {len(data.classes)} classes, {size} at a time, "
         f"in {format_bytes(net.memory.total)}"

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from timlcy._errors import DataError
 from timlcy._graph import listed
 
-_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0{1,2})?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d{1,2}|\.\d*)?(?:[eE][+-]?\d+)?")
 # Numbers up to this are positions among the outputs, even if few of them are used.
 _ALWAYS_POSITIONS = 32
 
 
 def as_number(label: str) -> int | None:
-    """Spreadsheets and pandas may write 3 as 3.0."""
-    match = _NUMBER.fullmatch(label)
-    return int(match[1]) if match else None
+    """Spreadsheets, pandas and numpy.savetxt may write 3 as 3.0, 3,00 or 3e+00."""
+    value = float(label.replace(",", ".")) if _NUMBER.fullmatch(label) else 0.5
+    return int(value) if value.is_integer() and abs(value) < 2**31 else None
+
+
+def loosely(name: str) -> str:
+    """What stays the same however a name is typed. Single letters keep their case."""
+    plain = unicodedata.normalize("NFKC", name).rstrip(".").replace("_", " ")
+    return plain.casefold() if len(plain) > 1 else name
 
 
 class Classes(NamedTuple):
@@ -48,24 +56,6 @@ class Classes(NamedTuple):
             numbers.insert(ignored, ignored)  # No class may take the ignored position.
         return cls({number: str(number) for number in numbers}, True)
 
-    @classmethod
-    def of_names(cls, used: Collection[str], names: list[str] | None, source: str) -> Classes:
-        spellings: dict[str, str] = {}
-        for name in sorted(used):
-            if (other := spellings.setdefault(name.casefold(), name)) != name:
-                raise DataError(
-                    f"{source} has both {other!r} and {name!r}; spell each class one way"
-                )
-        if names is None:
-            digits = all(map(str.isdecimal, used))
-            names = sorted(used, key=lambda name: (len(name) if digits else 0, name))
-        elif missing := sorted(set(used) - set(names)):
-            raise DataError(
-                f"{source} has {listed(missing)}, which its list of classes lacks: {listed(names)}. "
-                "Spell them alike, or complete the list."
-            )
-        return cls(dict(enumerate(names)), False)
-
     def to_record(self) -> list[str] | None:
         """The names for a network to keep, unless they are only the positions of its outputs."""
         names = list(self.names.values())
@@ -79,7 +69,7 @@ class Classes(NamedTuple):
         in_order = {label: place for place, label in enumerate(self.names)}
         if known == names:
             return in_order
-        by_name = _places(known or [])
+        by_name = places_of(names, known or [])
         strangers = [self.names[label] for label in used if self.names[label] not in by_name]
         if not strangers:
             return {label: by_name[self.names[label]] for label in used}
@@ -105,12 +95,16 @@ class Classes(NamedTuple):
         )
 
 
-def _places(known: list[str]) -> dict[str, int]:
-    """Positions by name, and by each synonym of "tench, Tinca tinca". Only unique ones count."""
-    whole: dict[str, set[int]] = {}
-    synonyms: dict[str, set[int]] = {}
+def places_of(names: Iterable[str], known: list[str]) -> dict[str, int]:
+    """The position of each name that means exactly one of `known`.
+
+    It may be typed differently, or be one of the synonyms in "tench, Tinca tinca".
+    """
+    exact, typed, synonyms = (defaultdict[str, set[int]](set) for _ in range(3))
     for place, name in enumerate(known):
-        whole.setdefault(name, set()).add(place)
+        exact[name].add(place)
+        typed[loosely(name)].add(place)
         for synonym in re.split(r", |(?<=^n\d{8}) ", name):
-            synonyms.setdefault(synonym, set()).add(place)
-    return {name: min(places) for name, places in (synonyms | whole).items() if len(places) == 1}
+            synonyms[loosely(synonym)].add(place)
+    found = {name: exact[name] or typed[loosely(name)] or synonyms[loosely(name)] for name in names}
+    return {name: min(places) for name, places in found.items() if len(places) == 1}

@@ -9,19 +9,16 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from timlcy import _checks
 from timlcy._data import layouts
-from timlcy._data.classes import Classes, as_number
 from timlcy._data.dataset import Dataset
-from timlcy._data.parts import WHOLE, MapFiles, Part
-from timlcy._data.pictures import DamagedPictureError, read_label_map, read_picture
+from timlcy._data.labels import numbered
+from timlcy._data.parts import WHOLE
+from timlcy._data.pictures import DamagedPictureError, read_picture
 from timlcy._data.preprocessing import Layout
-from timlcy._data.rows import Stack, in_pieces
 from timlcy._data.text import read_classes
 from timlcy._errors import DataError
 from timlcy._files import PathLike, as_path
@@ -51,7 +48,7 @@ def open_data(
         ignore_label = _checks.integer("the ignored label", ignore_label, -(2**31))
     found = layouts.find(source)
     names = found.names if classes is None else class_names(classes)
-    labels, known = _numbered(found.parts, names, ignore_label, source)
+    labels, known = numbered(found.parts, names, ignore_label, source)
     parts = {
         part: Dataset(source, found.parts[part].images, values, used, known, ignore_label)
         for part, (values, used) in labels.items()
@@ -142,78 +139,9 @@ class Data:
         main = self._main
         used = [main._classes.names[label] for label in main._used - {main._ignore_label}]
         if len(used) < 2:
+            only = listed(used) or "the ignored one"
             raise DataError(
-                f"{main._source} has only one class to train on, {listed(used) or 'the ignored one'}, "
-                "and a classifier needs at least two. Add images of another, such as a folder "
-                "`other`, or name the folder that holds all of the classes."
+                f"{main._source} has only one class to train on, {only}, and a classifier needs "
+                "at least two. Add images of another, such as a folder `other`, or name the "
+                "folder that holds all of the classes."
             )
-
-
-_Labels = dict[str, tuple[MapFiles | Stack, set[int]]]
-
-
-def _numbered(
-    parts: dict[str, Part], names: list[str] | None, ignored: int | None, source: str
-) -> tuple[_Labels, Classes]:
-    """Each part's labels as numbers with the set of those in use, and what they stand for."""
-    if empty := [part for part, found in parts.items() if not len(found.images)]:
-        raise DataError(
-            f"{source} holds no samples in its part {empty[0]!r}; expected at least one"
-        )
-    texts = {part: found.labels for part, found in parts.items() if type(found.labels) is list}
-    if texts and len(texts) < len(parts):
-        raise DataError(f"the parts of {source} have labels of different kinds; make them alike")
-    if not texts:
-        labels = {part: _scanned(found.labels, source) for part, found in parts.items()}
-    else:
-        spelt = {text for column in texts.values() for text in column}
-        numbers = {text: n for text in spelt if (n := as_number(text)) is not None}
-        by_name = len(numbers) < len(spelt) or (
-            names is None and any(p.class_folders for p in parts.values())
-        )
-        if by_name:
-            _check_all_trained(texts, spelt, source)
-            classes = Classes.of_names(spelt, names, source)
-            numbers = {name: number for number, name in classes.names.items()}
-        labels = {
-            part: _scanned(np.array([numbers[text] for text in column], np.int32), source)
-            for part, column in texts.items()
-        }
-        if by_name:
-            return labels, classes
-    used = set().union(*(used for _, used in labels.values()))
-    return labels, Classes.of_numbers(used, names, ignored, source)
-
-
-def _check_all_trained(texts: dict[str, list[str]], spelt: set[str], source: str) -> None:
-    if "train" in texts and (unseen := sorted(spelt - set(texts["train"]))):
-        raise DataError(
-            f"the classes differ: {source} has {listed(unseen)} to test, but not to train on. "
-            "Spell them alike in every part, or add training images."
-        )
-
-
-def _scanned(labels: Any, source: str) -> tuple[MapFiles | Stack, set[int]]:
-    used: set[int] = set()
-    if isinstance(labels, MapFiles):
-        for path in labels:
-            with suppress(DamagedPictureError):  # It is named when its turn comes.
-                used.update(_distinct(read_label_map(path), path))
-        return labels, used
-    sizes = [size for size in labels.shape[1:] if size > 1]
-    if len(sizes) not in (0, 2):
-        raise DataError(
-            f"the labels of {source} have shape {labels.shape}; expected one for each image, "
-            "or a map of (rows, columns) for each"
-        )
-    for piece in in_pieces(labels):
-        used.update(_distinct(piece, source))
-    return labels if sizes else labels[np.arange(len(labels))].astype(np.int32).ravel(), used
-
-
-def _distinct(labels: NDArray[Any], source: str) -> list[int]:
-    values = np.unique(labels).tolist()
-    for value in values:
-        if not isinstance(value, int | float) or not abs(value) < 2**31 or value % 1:
-            raise DataError(f"{source} has the label {value!r}; expected a class's whole number")
-    return [int(value) for value in values]

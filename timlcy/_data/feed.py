@@ -150,14 +150,18 @@ class DatasetFeed(Feed):
             return
         self._preprocessing = Preprocessing(model)
         self._decodes = not (self._stored and self._preprocessing.fits(self._stored))
-        if self._decodes and not isinstance(images, list):
-            if images.dtype != np.uint8 or not self._stored or self._stored.channels > 4:
-                raise ShapeError(
-                    f"{dataset._source} holds {images.dtype} samples of shape {images.shape[1:]}, "
-                    f"and the model takes {self._shape}. Only uint8 pictures are resized."
-                )
         if self._decodes:
             pillow()
+        resizable = self._stored is not None and self._stored.channels <= 4
+        if (
+            self._decodes
+            and not isinstance(images, list)
+            and not (resizable and images.dtype == np.uint8)
+        ):
+            raise ShapeError(
+                f"{dataset._source} holds {images.dtype} samples of shape {images.shape[1:]}, "
+                f"and the model takes {self._shape}. Only uint8 pictures are resized."
+            )
 
     def _map_labels(self, model: Model, scores: Scores | None) -> None:
         dataset = self.dataset

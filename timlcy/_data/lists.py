@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import logging
 import os
 import re
@@ -108,8 +109,8 @@ class _Pictures:
 
     def _likeness(self, path: str, name: str, part: str) -> tuple[int, bool]:
         steps = tidy(os.path.relpath(path, self.folder)).lower().split("/")
-        shared = os.path.commonprefix([steps[::-1], name.lower().split("/")[::-1]])
-        return len(shared), part in map(part_called, steps)
+        alike = map(str.__eq__, steps[::-1], name.lower().split("/")[::-1])
+        return sum(itertools.takewhile(bool, alike)), part in map(part_called, steps)
 
 
 def _read_list(path: str, pictures: _Pictures, optional: bool) -> dict[str, Part]:

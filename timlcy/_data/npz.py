@@ -14,8 +14,8 @@ from timlcy._files import open_for_reading
 from timlcy._graph import listed
 
 _ROLES = {
-    "images": {"x", "image", "images", "imgs", "data", "inputs", "features"},
-    "labels": {"y", "label", "labels", "target", "targets", "masks"},
+    **dict.fromkeys(("x", "image", "images", "imgs", "data", "inputs", "features"), "images"),
+    **dict.fromkeys(("y", "label", "labels", "target", "targets", "masks"), "labels"),
 }
 _CLASS_LISTS = {"classes", "class_names", "label_names", "target_names"}
 _UNNAMED = {"arr_0": "images", "arr_1": "labels"}
@@ -46,10 +46,9 @@ def _read_archive(archive: zipfile.ZipFile, path: str) -> Found:
     for key in keys:
         part = part_of(path) if part_of(key) == WHOLE else part_of(key)
         said = [word for word in words(_UNNAMED.get(key, key)) if not part_called(word)]
-        for role, spellings in _ROLES.items():
-            if len(said) == 1 and said[0] in spellings:
-                if (other := roles.setdefault(part, {}).setdefault(role, key)) != key:
-                    raise DataError(f"{path}: {other!r} or {key!r} could be the {role}; keep one")
+        role = _ROLES.get(" ".join(said))
+        if role and (other := roles.setdefault(part, {}).setdefault(role, key)) != key:
+            raise DataError(f"{path}: {other!r} or {key!r} could be the {role}; keep one")
     parts = {
         part: _pair(_array(archive, found["images"], path), _array(archive, found["labels"], path))
         for part, found in roles.items()

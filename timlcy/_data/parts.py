@@ -72,6 +72,7 @@ def is_picture(name: str) -> bool:
 
 def tidy(text: str) -> str:
     """One spelling for text that looks the same: macOS, for one, stores accents apart."""
+    text = text.encode(errors="surrogateescape").decode(errors="backslashreplace")  # File names.
     return unicodedata.normalize("NFC", " ".join(text.replace("\u200b", "").split()))
 
 

@@ -81,7 +81,7 @@ class Rows:
             descriptor, offset, stride = self._stretches[stretch]
             try:
                 size = os.preadv(
-                    descriptor, [row], offset + (index - self._firsts[stretch]) * stride
+                    descriptor, [row.data], offset + (index - self._firsts[stretch]) * stride
                 )
             except OSError as error:
                 raise FileError(f"cannot read {self.name}: {error.strerror}") from error

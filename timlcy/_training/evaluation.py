@@ -41,7 +41,7 @@ class Evaluation:
     @property
     def accuracy(self) -> float | None:
         """The share whose label is among the best `top` classes."""
-        return self._tally and self._tally.within_top / self._tally.total
+        return self._tally.within_top / self._tally.total if self._tally else None
 
     @property
     def _best_accuracy(self) -> float:
@@ -60,7 +60,7 @@ class Evaluation:
     @property
     def confusion(self) -> NDArray[np.int64] | None:
         """Counts, with a row for each true class and a column for each best guess."""
-        return self._tally and self._confusion_of(list(range(self._tally.scores.classes)))
+        return self._confusion_of(list(range(self._tally.scores.classes))) if self._tally else None
 
     def __repr__(self) -> str:
         accuracy = "" if self.accuracy is None else f"accuracy={self.accuracy:.4f}, "

@@ -54,8 +54,8 @@ def head_layers(features: Features, classes: int) -> list[Input | Linear | Softm
     spread = math.sqrt(variance / len(values))
     if not math.isfinite(spread) or not spread:
         raise DataError(
-            f"the model gives {'the same' if spread == 0 else 'infinite'} features for every image. "
-            "Check the images, and give the preprocessing that it was trained with."
+            f"the model gives {'the same' if spread == 0 else 'infinite'} features for every "
+            "image. Check the images, and give the preprocessing that it was trained with."
         )
     first = Input(values.sample_shape, mean, 1 / spread)
     return [first, Linear(classes, name="head"), SoftmaxCost()]

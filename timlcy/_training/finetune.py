@@ -168,8 +168,8 @@ class Finetuning:
         validation = val and features.compute(extractor, val, "val features", self.progress)
         del extractor
         count, width = train.values.shape
-        size = min(last and self.batch_size or _HEAD_BATCH, count)
-        epochs = last and self.epochs or max(_EPOCHS, _HEAD_STEPS // math.ceil(count / size))
+        size = min((last and self.batch_size) or _HEAD_BATCH, count)
+        epochs = (last and self.epochs) or max(_EPOCHS, _HEAD_STEPS // math.ceil(count / size))
         head = self._network(features.head_layers(train, classes), size)
         head.ignore_label = self.data.train._ignore_label
         head.parameters["head.weight"] = np.zeros((classes, width), np.float32)

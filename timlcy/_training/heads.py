@@ -8,7 +8,7 @@ from timlcy._errors import DataError
 from timlcy._graph import Graph, Node
 from timlcy._model import Model
 from timlcy._scores import Scores
-from timlcy.layers import Conv, Dropout, GlobalAveragePool, Linear, Resize, SoftmaxCost
+from timlcy.layers import Conv, Dropout, GlobalAveragePool, Layer, Linear, Resize, SoftmaxCost
 from timlcy.layers._layout import Identity
 
 
@@ -26,7 +26,7 @@ def _variable(graph: Graph) -> set[str]:
 
 
 def _old_head(model: Model, scores: Scores) -> Node | None:
-    """The last weighted layer, if all that follows is a chain, such as ReLU, pooling and softmax."""
+    """The last weighted layer, if only a chain follows it, such as ReLU, pooling and softmax."""
     graph = model.graph
     variable = _variable(graph)
     node = graph[graph.outputs[scores.position]]
@@ -46,9 +46,7 @@ def _cut(model: Model, last: str) -> Graph:
     return graph.rebuilt(outputs=[last])
 
 
-def _append(
-    graph: Graph, layer: Conv | Linear | GlobalAveragePool | Resize | SoftmaxCost, stem: str
-) -> str:
+def _append(graph: Graph, layer: Layer, stem: str) -> str:
     """Under a name whose parameters are not the old head's."""
     taken = {name.rpartition(".")[0] for name in graph.parameters}
     graph.outputs = [graph.add(layer, graph.outputs, graph.fresh_name(stem, taken)).name]
@@ -96,7 +94,7 @@ def with_pixel_head(model: Model, classes: int) -> tuple[Model, Node]:
     bare = _bare(model, model.graph.rebuilt(outputs=old.inputs))
     graph = bare.graph.rebuilt()
     settings = old.layer._settings() | {"channels": classes, "groups": 1, "bias": True}
-    head = _append(graph, type(old.layer)(**settings), "head")
+    head = _append(graph, old.layer._from_settings(settings), "head")
     if old.shape[2:] != scores.size:
         _append(graph, Resize((scores.size[0], scores.size[1]), None, "bilinear"), "resize")
     _append(graph, SoftmaxCost(), "softmaxcost")

@@ -1,0 +1,118 @@
+import logging
+
+import numpy as np
+import pytest
+from pictures import class_folders, contents, label_maps, noisy, save
+
+import timlcy
+
+
+def test_a_folder_for_each_class_among_clutter(tmp_path):
+    save(tmp_path / "cre\u0300me brûlée" / "a b.JPG", noisy("red"), format="JPEG")
+    save(tmp_path / "tea" / "2024" / "é.Png", noisy("blue"), format="PNG")
+    (tmp_path / "tea" / "2024" / "up").symlink_to(tmp_path / "tea")
+    for name in [".DS_Store", "tea/._é.png", "tea/Thumbs.db", "tea/notes.txt", "notes.csv"]:
+        (tmp_path / name).write_bytes(b"\xff\xfe see a.jpg")
+    for folder in ["__MACOSX/tea", ".ipynb_checkpoints"]:
+        save(tmp_path / folder / "copy.png", noisy("red"))
+    data = timlcy.open_data(tmp_path)
+    assert contents(data.train) == {"a b.JPG": "crème brûlée", "é.Png": "tea"}
+    assert data.val is None
+
+
+def test_the_split_is_seeded_even_and_reported(tmp_path, caplog):
+    class_folders(tmp_path, 10)
+    with caplog.at_level(logging.INFO, "timlcy"):
+        first, again, other = (timlcy.open_data(tmp_path, seed=seed) for seed in (1, 1, 2))
+        assert sorted([*first.train._picks, *first.val._picks]) == list(range(30))
+    assert "held out 6 of its 30 samples, with seed 1" in caplog.text
+    assert np.bincount(first.val._labels[first.val._picks]).tolist() == [2, 2, 2]
+    assert first.val._picks.tolist() == again.val._picks.tolist() != other.val._picks.tolist()
+    assert len(first._to_evaluate) == 30
+
+
+@pytest.mark.parametrize(
+    "counts, expected",
+    [
+        ({"train": 3, "val": 2, "test": 1}, (9, 6, 3, 3)),
+        ({"Training": 3, "valid": 2}, (9, 6, 6, 6)),
+        ({"train": 3, "test": 1}, (9, 3, 3, 3)),
+        ({"train": 5}, (12, 3, 3, 15)),
+    ],
+)
+def test_parts(tmp_path, counts, expected):
+    for part, count in counts.items():
+        class_folders(tmp_path / "unpacked" / part, count)
+    data = timlcy.open_data(tmp_path)
+    assert tuple(map(len, (data.train, data.val, data.test, data._to_evaluate))) == expected
+
+
+def test_train_may_be_a_class(tmp_path):
+    for name in ("bus", "train"):
+        save(tmp_path / name / "1.png", noisy("red"))
+    assert timlcy.open_data(tmp_path).classes == ["bus", "train"]
+
+
+def test_an_unlabelled_test_folder_is_left_out(tmp_path, caplog):
+    class_folders(tmp_path / "train")
+    save(tmp_path / "test" / "1.png", noisy("red"))
+    assert len(timlcy.open_data(tmp_path).train) == 12
+    assert "no labelled images" in caplog.text
+
+
+def test_folders_of_digits_are_in_numeric_order(tmp_path):
+    for name in ("10", "2", "1"):
+        save(tmp_path / name / "1.png", noisy("red"))
+    assert timlcy.open_data(tmp_path).classes == ["1", "2", "10"]
+
+
+def test_a_class_list_sets_the_order(tmp_path):
+    (class_folders(tmp_path, 1) / "classes.txt").write_text("Red\ngreen\nblue\nblack\n")
+    data = timlcy.open_data(tmp_path)
+    assert data.classes == ["Red", "green", "blue", "black"]
+    assert data.train._labels.tolist() == [2, 1, 0]
+
+
+def test_what_is_no_data_set_is_told_the_layouts(tmp_path):
+    with pytest.raises(timlcy.Error, match="No such file"):
+        timlcy.open_data(tmp_path / "absent")
+    (tmp_path / "cats").mkdir()
+    with pytest.raises(timlcy.Error, match=r"holds no images.*folder of images for each class"):
+        timlcy.open_data(tmp_path)
+    save(tmp_path / "loose.png", noisy("red"))
+    with pytest.raises(timlcy.Error, match="nothing gives their classes"):
+        timlcy.open_data(tmp_path)
+
+
+@pytest.mark.parametrize("classes", [["red", "green"], ["red"], ["red", "green", "blue"]])
+def test_classes_that_differ_between_train_and_val(tmp_path, classes):
+    class_folders(tmp_path / "train", 1, ["red", "blue"])
+    class_folders(tmp_path / "val", 1, classes)
+    with pytest.raises(timlcy.Error, match=r"classes differ.*the same folders"):
+        timlcy.open_data(tmp_path)
+
+
+def test_a_class_may_have_nothing_to_test(tmp_path):
+    class_folders(tmp_path / "train", 1, ["red", "blue"])
+    (class_folders(tmp_path / "val", 1, ["red"]) / "blue").mkdir()
+    assert contents(timlcy.open_data(tmp_path).val) == {"0.png": "red"}
+
+
+@pytest.mark.parametrize(
+    "void, ignored, classes",
+    [(2, 2, "0 1"), (2, None, "0 1 2"), (255, 255, "0 1"), (255, None, "0 1 255")],
+)
+def test_classes_of_label_maps(tmp_path, void, ignored, classes):
+    for part in ("train", "test"):
+        label_maps(tmp_path / part, void=void)
+    data = timlcy.open_data(tmp_path, ignore_label=ignored)
+    assert (data.classes, data.shape, len(data.test)) == (classes.split(), (3, 8, 12), 4)
+
+
+def test_label_maps_that_cannot_be_used(tmp_path, caplog):
+    (label_maps(tmp_path) / "labels" / "0.png").unlink()
+    assert len(timlcy.open_data(tmp_path)._to_evaluate) == 3
+    assert "1 image(s) with no map" in caplog.text
+    save(tmp_path / "labels" / "0.png", noisy("red"))
+    with pytest.raises(timlcy.Error, match=r"0\.png is in colour"):
+        timlcy.open_data(tmp_path)

@@ -1,0 +1,118 @@
+import pytest
+from pictures import contents
+
+import timlcy
+from timlcy._data.text import read_classes
+
+NUMBERS = {"a.jpg": "0", "b 2.JPG": "2", "café.png": "1"}
+NAMES = {"a.jpg": "cat", "b 2.JPG": "fox, red", "café.png": "cat"}
+
+
+def opened(folder, text, name="labels.csv", under=""):
+    (folder / under).mkdir(exist_ok=True)
+    for picture in NUMBERS:
+        (folder / under / picture).touch()
+    (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return timlcy.open_data(folder)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,label\na.jpg,0\nb 2.JPG,2\ncafé.png,1\n",
+        "a.jpg,0\nb 2.JPG,2\ncafé.png,1",
+        "\ufeffFile;Label\r\na.jpg;0\r\n\r\nb 2.JPG;2\r\n;\r\ncafé.png;1\r\n",
+        "sep=;\nMy photos\n\nfile;label\na.jpg;0,0\nb 2.JPG;2,0\ncafé.png;1,0\nTotal;3\n",
+        "label\tfile\r0\ta.jpg\r2\tb 2.JPG\r1\tcafe\u0301.png\r",
+        '"file", "label"\n"a.jpg", "0" \n"b 2.JPG", "2"\n "café.png", "1"\n',
+        ",image,class\n0,a.jpg,0.0\n1,b 2.JPG,2.0\n2,café.png,1.0\n",
+        "id,width,label\na,640,0\nb 2,480,2\ncafé,320,1e+00\n",
+        "C:\\photos\\a.jpg,0\nC:\\photos\\B 2.jpg,2\n/home/me/café.png,1\n",
+        "a.jpg 0\n# b.jpg 7\nb 2.JPG   2\n./café.png\t1\n",
+        "file,label\na.jpg,0\nfile,label\nb 2.JPG,2\ncafé.png,1\na.jpg,0\n",
+    ],
+)
+@pytest.mark.parametrize("under", ["", "images"])
+def test_forms_of_one_list(tmp_path, text, under):
+    assert contents(opened(tmp_path, text, under=under).train) == NUMBERS
+
+
+def test_slips_in_a_typed_name_are_reported(tmp_path, caplog):
+    data = opened(tmp_path, 'a.jpg,Cat.\nb 2.JPG,"fox, red"\ncafé.png,cat\n')
+    assert (contents(data.train), data.classes) == (NAMES, ["cat", "fox, red"])
+    assert "Took the label 'Cat.'" in caplog.text
+
+
+def test_caffe_lists_for_each_part(tmp_path):
+    (tmp_path / "val.txt").write_text("café.png 1\n", "utf-8")
+    (tmp_path / "test.txt").write_text("a.jpg\n")
+    (tmp_path / "labels.txt").write_text("ant\nbee\nfly\n")
+    data = opened(tmp_path, "a.jpg 0\nb 2.JPG 2\n", "train.txt")
+    assert contents(data.train) == {"a.jpg": "ant", "b 2.JPG": "fly"}
+    assert contents(data.test) == {"café.png": "bee"}
+
+
+def test_a_column_of_parts(tmp_path):
+    data = opened(tmp_path, "file,split,y\na.jpg,train,0\nb 2.JPG,train,2\ncafé.png,test,1\n")
+    assert contents(data.test) == {"café.png": "1"}
+
+
+def test_a_missing_image_is_named(tmp_path, caplog):
+    data = opened(tmp_path, "a.jpg,0\ngone.jpg,1\ncafé.png,1\n")
+    assert len(data.train) == 2
+    assert "line 2, 'gone.jpg'" in caplog.text
+
+
+def test_namesakes_are_told_apart_by_their_folders(tmp_path):
+    for name in ("day/a.jpg", "night/a.jpg"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    (tmp_path / "labels.csv").write_text("/old/night/a.jpg,1\n/old/day/a.jpg,0\n")
+    assert timlcy.open_data(tmp_path).train._images[0].endswith("night/a.jpg")
+    (tmp_path / "labels.csv").write_text("a.jpg,1\n")
+    with pytest.raises(timlcy.Error, match=r"line 1: 'a\.jpg' could be"):
+        timlcy.open_data(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("a.jpg,0\ncafé.png,\n", r"line 2: café.png has '' for a label"),
+        ("a.jpg,0\na.jpg,1\n", "line 2.* but '0' on line 1"),
+        ("a.jpg,0\nb 2.JPG,#REF!\ncafé.png,1\n", "whole numbers, except for '#REF!'"),
+        ("a.jpg,0,4\ncafé.png,1,3\n", "2 columns that could hold the labels"),
+        ("file,label\na.jpg,fox, red\n", "line 2 has more cells"),
+        ("a.jpg\ncafé.png\n", "no labels"),
+        ("x.jpg,0\n", "none of the images"),
+        ("file,label\n", "names no image"),
+        ("a.jpg,0\n".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_what_is_unclear_is_refused(tmp_path, text, message):
+    with pytest.raises(timlcy.Error, match=message):
+        opened(tmp_path, text)
+
+
+def test_labels_counted_from_one_do_not_fit_their_names(tmp_path):
+    (tmp_path / "classes.txt").write_text("ant\nbee\n")
+    with pytest.raises(timlcy.Error, match=r"label 2.*Count from 0"):
+        opened(tmp_path, "a.jpg,1\ncafé.png,2\n")
+
+
+def test_codes_are_names(tmp_path):
+    assert opened(tmp_path, "a.jpg,40017\ncafé.png,513\n").classes == ["513", "40017"]
+
+
+@pytest.mark.parametrize(
+    "name, text",
+    [
+        ("c.txt", "tench, Tinca\n7 up\ncrème"),
+        ("c.txt", "\ufefftench, Tinca \r\n\r\n7 up\r\ncrème\r\n\r\n"),
+        ("c.txt", "0 tench, Tinca\n2: crème\n1\t7 up\n"),
+        ("c.json", '["tench, Tinca", "7 up", "crème"]'),
+        ("c.json", '{"1": "7 up", "0": ["n01", "tench, Tinca"], "2": "crème"}'),
+    ],
+)
+def test_forms_of_one_class_list(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    assert read_classes(tmp_path / name) == ["tench, Tinca", "7 up", "crème"]

@@ -1,0 +1,43 @@
+"""Caffe's files: a .prototxt with its .caffemodel, a solver, and a mean .binaryproto."""
+
+from __future__ import annotations
+
+import os
+import warnings
+
+from timlcy._errors import FileError
+from timlcy._files import PathLike
+from timlcy._formats.caffe.blobs import read_mean
+from timlcy._formats.caffe.importer import Importer, within
+from timlcy._formats.caffe.solver import Solver, describes_solver, net_of, read_solver
+from timlcy._formats.caffe.text import locate, parse
+from timlcy._model import Model
+from timlcy._store import Floats, Shape
+
+__all__ = ["Solver", "is_solver", "read", "read_mean", "read_solver"]
+
+
+def read(
+    path: PathLike, weights: PathLike | None = None, input_shape: Shape | None = None
+) -> Model:
+    """The net in its test phase. A solver stands for the net that it names."""
+    definition = parse(path)
+    if describes_solver(definition):
+        with within(path):
+            path, definition = net_of(definition, path)
+
+    def mean_from(name: str) -> Floats | None:
+        try:
+            return read_mean(locate(name, path))
+        except FileError:
+            if weights is not None:
+                raise
+            warnings.warn(f"{name} was not found, so no mean is subtracted", stacklevel=1)
+            return None
+
+    return Importer(path, definition, weights).build(input_shape, mean_from)[0]
+
+
+def is_solver(path: PathLike) -> bool:
+    suffix = os.path.splitext(path)[1].lower()
+    return suffix in (".prototxt", ".pbtxt") and describes_solver(parse(path))

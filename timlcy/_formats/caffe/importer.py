@@ -1,0 +1,242 @@
+"""From a net's definition and weights to a Model, or to a list of all that stands in the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from timlcy import _checks
+from timlcy._errors import Error, FormatError, UnsupportedError
+from timlcy._files import PathLike
+
+# These fill KINDS.
+from timlcy._formats.caffe import arithmetic, costs, layout, priors, windows  # noqa: F401
+from timlcy._formats.caffe.blobs import Weights
+from timlcy._formats.caffe.conversion import KINDS, Blocked, Conversion, MixesSamples, Net
+from timlcy._formats.caffe.definition import layers_in
+from timlcy._formats.caffe.inputs import SOURCES, TRANSFORM, Feed
+from timlcy._formats.caffe.text import Message
+from timlcy._graph import listed
+from timlcy._model import Model
+from timlcy._store import Floats, Shape
+
+# They report on a net and compute nothing for it.
+OBSERVERS = ("Accuracy", "Silence")
+
+# How and in what precision to compute, never what.
+_HINTS = {
+    *("engine", "force_nd_im2col", "debug", "cudnn_math_override"),
+    *("cudnn_convolution_algo_seeker", "conv_algos_override"),
+    *(f"{way}_{what}" for way in ("forward", "backward") for what in ("type", "math")),
+}
+_NET_FIELDS = {
+    *("name", "input", "input_dim", "input_shape", "layer", "layers", "state"),
+    *("force_backward", "debug_info", "mem_param", *_HINTS, *(f"default_{h}" for h in _HINTS)),
+}
+# As in Caffe, a layer pays no heed to the settings of other types.
+_LAYER_FIELDS = {
+    *("name", "type", "bottom", "top", "include", "exclude", "phase", "param", "loss_weight"),
+    *("propagate_down", "transform_param", "accuracy_param", *_HINTS),
+    *(kind.block for kind in KINDS.values()),
+    *(block for block, _ in SOURCES.values()),
+}
+
+
+@contextmanager
+def within(place: object) -> Iterator[None]:
+    """Start any error's message with where it arose."""
+    try:
+        yield
+    except Error as error:
+        message = str(error)
+        raise type(error)(
+            message if message.startswith(str(place)) else f"{place}: {message}"
+        ) from None
+
+
+class Importer:
+    def __init__(
+        self,
+        path: PathLike,
+        definition: Message,
+        weights: PathLike | None,
+        training_state: Message | None = None,
+    ) -> None:
+        """With a `training_state` the net is read in its train phase, for a solver."""
+        self._path, self._definition = path, definition
+        self._training = training_state is not None
+        with within(path):
+            self._layers = self._select("TRAIN" if self._training else "TEST", training_state)
+            if not self._training and all("bottom" in layer for layer in self._layers):
+                self._layers = self._select("TRAIN", None)
+        self._weights = None if weights is None else Weights(weights)
+        self._refusals: dict[str, list[str]] = {}
+
+    def _select(self, phase: str, state: Message | None) -> list[Message]:
+        kinds = (*KINDS, *SOURCES, *OBSERVERS)
+        return layers_in(self._definition, phase, state or Message(), kinds)
+
+    def build(
+        self, shape: Shape | None, mean_from: Callable[[str], Floats | None]
+    ) -> tuple[Model, Net]:
+        with within(self._path):
+            for field in self._definition.unknown(_NET_FIELDS):
+                self._refusals[f"the net's {field}"] = []
+            try:
+                net, feed = self._convert(shape, mean_from, mixes_samples=False)
+            except MixesSamples:
+                net, feed = self._convert(shape, mean_from, mixes_samples=True)
+            return self._model(net, feed), net
+
+    def _convert(
+        self, shape: Shape | None, mean_from: Callable[[str], Floats | None], mixes_samples: bool
+    ) -> tuple[Net, Feed | None]:
+        if self._weights:
+            self._weights.rewind()
+        feeds, labels = self._feeds()
+        feed = next(iter(feeds.values()), None)
+        net = Net(
+            self._weights,
+            self._training,
+            feed.batch if feed else 1,
+            has_data_layer=feed is not None and feed.kind not in ("Input", "MemoryData"),
+            reserved={layer.text("name") for layer in self._layers},
+            labels=labels,
+        )
+        net.graph.mixes_samples = mixes_samples
+        net.blobs = dict.fromkeys([*feeds, *labels])
+        if len(feeds) > 1:
+            self._refusals[f"several inputs ({listed(feeds)})"] = []
+        # A fault may only follow from a refusal, which says more. So the first waits till the end.
+        faults: list[Error] = []
+        for layer in self._layers:
+            kind, name = layer.text("type"), layer.text("name")
+            try:
+                with within(f"layer {name!r}"):
+                    is_known = self._check_fields(layer)
+                    if feed and layer is feed.definition:
+                        first = feed.layer(shape, mean_from)
+                        first._batch = _checks.integer("batch", net.batch if mixes_samples else 1)
+                        net.blobs[next(iter(feeds))] = net.graph.add(first).name
+                    elif kind not in SOURCES and kind not in OBSERVERS:
+                        self._convert_layer(net, layer, is_known)
+            except Error as error:
+                faults.append(error)
+        if self._refusals:
+            raise UnsupportedError(self._report())
+        if faults:
+            raise faults[0]
+        return net, feed
+
+    def _feeds(self) -> tuple[dict[str, Feed], set[str]]:
+        """The data layers' tops that the net computes on, and those that are only labels."""
+        tops, used = {}, set()
+        for layer in self._layers:
+            kind, bottoms = layer.text("type"), layer.texts("bottom")
+            if kind in SOURCES:
+                tops.update({top: Feed(layer, i) for i, top in enumerate(layer.texts("top"))})
+            elif kind.upper().endswith("LOSS"):
+                used.update(bottoms[:1])
+            elif kind not in OBSERVERS:
+                used.update(bottoms)
+        return {top: feed for top, feed in tops.items() if top in used}, tops.keys() - used
+
+    def _check_fields(self, layer: Message) -> bool:
+        """Refuse the type, or any field of it that no converter reads."""
+        kind = layer.text("type")
+        if kind in OBSERVERS:
+            return True
+        if kind not in KINDS and kind not in SOURCES:
+            self._refuse(layer, "")
+            return False
+        block, fields = SOURCES.get(kind) or (KINDS[kind].block, KINDS[kind].fields)
+        unknown = layer.unknown(_LAYER_FIELDS) + layer.block(block).unknown({*fields, *_HINTS})
+        unknown += layer.block("transform_param").unknown(TRANSFORM) if kind in SOURCES else []
+        for specification in layer.blocks("param") if self._training else []:
+            unknown += specification.unknown(("name", "share_mode", "lr_mult", "decay_mult"))
+        if self._training and not kind.endswith("Loss"):
+            unknown += ["loss_weight"] if any(layer.numbers("loss_weight")) else []
+            unknown += [] if all(layer.flags("propagate_down")) else ["propagate_down"]
+        for field in unknown:
+            self._refuse(layer, field)
+        return not unknown
+
+    def _convert_layer(self, net: Net, definition: Message, is_known: bool) -> None:
+        tops, results = definition.texts("top"), []
+        try:
+            if definition.text("type") in KINDS:
+                layer = Conversion(net, definition)
+                least, most = KINDS[layer.kind].bottoms
+                if not least <= len(layer.bottoms) <= (most or len(layer.bottoms)):
+                    raise FormatError(f"{layer.kind} cannot take {len(layer.bottoms)} bottom(s)")
+                if not tops and not layer.kind.endswith("Loss"):
+                    raise FormatError("it has no top")
+                KINDS[layer.kind].convert(layer)
+                layer.close()
+                if len(layer.results) != len(layer.tops):
+                    raise FormatError(f"it gives {len(layer.results)} top(s), not {len(tops)}")
+                tops, results = layer.tops, layer.results if is_known else []
+        except UnsupportedError as error:
+            self._refuse(definition, str(error))
+        except Blocked:
+            pass
+        finally:
+            net.blobs.update(dict.fromkeys(tops) | dict(zip(tops, results)))
+
+    def _refuse(self, layer: Message, feature: str) -> None:
+        kind = layer.text("type")
+        what = f"{kind} with {feature}" if feature else f"the layer type {kind}"
+        names = self._refusals.setdefault(what, [])
+        if (name := layer.text("name")) not in names[-1:]:
+            names.append(name)
+
+    def _report(self) -> str:
+        lines = [
+            f"  {what}{', in ' + listed(dict.fromkeys(names), 100) if names else ''}"
+            for what, names in self._refusals.items()
+        ]
+        advice = "Remove these, or cut the net before them. docs/caffe.md lists what is supported."
+        return "\n".join(["timlcy does not support", *lines, advice])
+
+    def _outputs(self, net: Net) -> list[str]:
+        """The tops that nothing consumes, in the order in which they are produced."""
+        waiting: dict[str, None] = {}
+        measured = []
+        for layer in self._layers:
+            kind, bottoms = layer.text("type"), layer.texts("bottom")
+            if kind == "Accuracy":
+                measured += bottoms[:1]
+                continue
+            for bottom in bottoms:
+                waiting.pop(bottom, None)
+            if kind not in SOURCES and kind not in OBSERVERS:
+                tops = layer.texts("top") or [layer.text("name") or kind]
+                waiting.update(dict.fromkeys(tops))
+        nodes = [net.blobs.get(top) for top in waiting if not (net.losses and top in measured)]
+        return [node for node in nodes if node]
+
+    def _model(self, net: Net, feed: Feed | None) -> Model:
+        if feed is None:
+            raise FormatError("it has no input; declare one with an Input layer")
+        outputs = net.losses if self._training else self._outputs(net)
+        if not outputs:
+            raise FormatError(
+                "it has no loss to train; end it with a SoftmaxWithLoss layer"
+                if self._training
+                else "it has no output: every top is consumed"
+            )
+        if self._weights and net.unweighted and not (self._training and self._weights.is_used):
+            raise FormatError(
+                f"{self._weights.path} has no weights for {listed(net.unweighted)}. It may be cut "
+                f"off, or belong to another prototxt; its layers are {listed(self._weights.names)}."
+            )
+        # Crop's second bottom, say, may be a branch that gives a size and nothing else.
+        model = Model(net.graph, net.store).with_graph(net.graph.rebuilt(outputs=outputs))
+        model.untrained = self._weights is None and bool(net.multipliers)
+        if len(net.ignored_labels) == 1:
+            (ignored,) = net.ignored_labels
+            if ignored is not None:
+                model.ignore_label = _checks.integer("ignore_label", ignored, -(2**31))
+        if feed.is_bgr and self._weights:
+            model.preprocessing["bgr"] = True
+        return model

@@ -1,0 +1,170 @@
+"""A solver's net, optimiser and rate policy."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from timlcy import _checks
+from timlcy._errors import FileError, FormatError, UnsupportedError
+from timlcy._files import PathLike
+from timlcy._formats.caffe.blobs import read_mean
+from timlcy._formats.caffe.importer import Importer, within
+from timlcy._formats.caffe.text import Message, locate, parse
+from timlcy._graph import listed
+from timlcy._model import Model
+from timlcy._store import Floats, Shape
+from timlcy._training.optimizers import CaffeSGD
+
+_NET_FIELDS = ("net", "train_net", "net_param", "train_net_param")
+_HONOURED = (
+    *_NET_FIELDS,
+    *("train_state", "weights", "type", "solver_type", "max_iter", "iter_size", "random_seed"),
+    *("base_lr", "lr_policy", "gamma", "power", "stepsize", "stepvalue"),
+    *("momentum", "weight_decay", "regularization_type", "clip_gradients"),
+)
+# These concern Caffe's own reports, snapshots and devices, or other types of solver.
+_IDLE = (
+    *("test_net", "test_net_param", "test_state", "test_iter", "test_interval"),
+    *("test_compute_loss", "test_initialization", "eval_type", "ap_version"),
+    *("display", "average_loss", "debug_info", "solver_mode", "device_id", "layer_wise_reduce"),
+    *("snapshot", "snapshot_prefix", "snapshot_diff", "snapshot_format", "snapshot_after_train"),
+    *("momentum2", "delta", "rms_decay"),
+)
+POLICIES = ("fixed", "step", "multistep", "exp", "inv", "poly", "sigmoid")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The rate at each step. `steps` are stepsize, the stepvalues or max_iter, as `name` needs."""
+
+    name: str
+    rate: float
+    gamma: float
+    power: float
+    steps: tuple[int, ...]
+
+    def __call__(self, step: int) -> float:
+        try:
+            return self.rate * self._factor(step)
+        except OverflowError:
+            return 0.0 if self.name == "sigmoid" else math.inf
+
+    def _factor(self, step: int) -> float:
+        match self.name:
+            case "step":
+                return math.pow(self.gamma, step // self.steps[0])
+            case "multistep":
+                return math.pow(self.gamma, sum(step >= value for value in self.steps))
+            case "exp":
+                return math.pow(self.gamma, step)
+            case "inv":
+                return math.pow(1 + self.gamma * step, -self.power)
+            case "poly":
+                return math.pow(max(1 - step / self.steps[0], 0), self.power)
+            case "sigmoid":
+                return 1 / (1 + math.exp(self.gamma * (self.steps[0] - step)))
+        return 1
+
+
+@dataclass
+class Solver:
+    model: Model
+    optimizer: CaffeSGD
+    batch_size: int
+    steps: int
+    clip_norm: float | None
+    seed: int | None
+
+
+def describes_solver(definition: Message) -> bool:
+    return any(field in definition for field in (*_NET_FIELDS, "base_lr"))
+
+
+def read_solver(
+    path: PathLike,
+    weights: PathLike | None = None,
+    input_shape: Shape | None = None,
+    data_mean: Callable[[], Floats] | None = None,
+) -> Solver:
+    """`data_mean` gives the training images' mean, which stands in for a missing mean file."""
+    solver = parse(path)
+    with within(path):
+        _refuse_unsupported(solver)
+        policy = _policy(solver)
+        net_path, definition = net_of(solver, path)
+        if weights is None and "weights" in solver:
+            weights = locate(solver.text("weights"), path)
+        state = solver.block("train_state")
+
+    def mean_from(name: str) -> Floats:
+        try:
+            return read_mean(locate(name, net_path))
+        except FileError:
+            if data_mean is None:
+                raise
+            warnings.warn(f"{name} was not found, so the data's own mean is used", stacklevel=1)
+            return data_mean()
+
+    model, net = Importer(net_path, definition, weights, state).build(input_shape, mean_from)
+    if net.unweighted:
+        fresh = listed(net.unweighted)
+        warnings.warn(f"{weights} has no weights for {fresh}, which start afresh", stacklevel=1)
+    with within(path):
+        multipliers = {n: m for n, m in net.multipliers.items() if n in model.graph.parameters}
+        momentum, decay = solver.number("momentum", 0), solver.number("weight_decay", 0)
+        clip, seed = solver.number("clip_gradients", -1), solver.integer("random_seed", -1)
+        return Solver(
+            model,
+            CaffeSGD(policy, momentum, decay, multipliers=multipliers),
+            net.batch * _checks.integer("iter_size", solver.integer("iter_size", 1)),
+            _checks.integer("max_iter", solver.integer("max_iter")),
+            clip if clip >= 0 else None,
+            seed if seed >= 0 else None,
+        )
+
+
+def _refuse_unsupported(solver: Message) -> None:
+    refused = solver.unknown({*_HONOURED, *_IDLE})
+    accepted = {
+        "type": ("SGD",),
+        "solver_type": ("SGD", "0"),
+        "regularization_type": ("L2",),
+        "lr_policy": POLICIES,
+    }
+    for field, values in accepted.items():
+        if solver.text(field, values[0]) not in values:
+            refused.append(f"{field} {solver.text(field)}")
+    if refused:
+        raise UnsupportedError(
+            f"timlcy does not support {', '.join(refused)}. It trains a solver by SGD with L2 "
+            f"decay, and one of the policies {', '.join(POLICIES)}."
+        )
+
+
+def _policy(solver: Message) -> Policy:
+    name = solver.text("lr_policy", "fixed")
+    steps = solver.integers("stepvalue") if name == "multistep" else []
+    if field := {"step": "stepsize", "sigmoid": "stepsize", "poly": "max_iter"}.get(name):
+        steps = [_checks.integer(field, solver.integer(field))]
+    gamma = 0.0 if name in ("fixed", "poly") else solver.number("gamma")
+    power = solver.number("power") if name in ("inv", "poly") else 0
+    return Policy(
+        name,
+        _checks.number("base_lr", solver.number("base_lr"), 0),
+        gamma if name == "sigmoid" else _checks.number("gamma", gamma, 0),
+        _checks.number("power", power, 0),
+        tuple(steps),
+    )
+
+
+def net_of(solver: Message, path: PathLike) -> tuple[PathLike, Message]:
+    fields = [field for field in _NET_FIELDS if field in solver]
+    if len(fields) != 1:
+        raise FormatError(f"a solver must have exactly one of {', '.join(_NET_FIELDS)}")
+    if fields[0].endswith("_param"):
+        return path, solver.block(fields[0])
+    net_path = locate(solver.text(fields[0]), path)
+    return net_path, parse(net_path)

@@ -186,9 +186,11 @@ class Store:
             with tempfile.TemporaryFile(dir=folder) as file:
                 places = {}
                 for name in names:
-                    values = self[name].read().reshape(-1)
-                    places[name] = (file.tell(), self[name].shape, zlib.crc32(values.data))
-                    file.write(values.data)
+                    offset, checksum = file.tell(), 0
+                    for piece in self[name].pieces():
+                        checksum = zlib.crc32(piece.data, checksum)
+                        file.write(piece.data)
+                    places[name] = (offset, self[name].shape, checksum)
                 file.flush()
                 kept = OpenFile(file, f"a temporary file in {folder}")
         except OSError:

@@ -1,0 +1,68 @@
+"""ONNX's own operator tests, with every input after the first made a constant."""
+
+import warnings
+
+import numpy as np
+import pytest
+from onnx_support import assert_outputs, outputs_of
+
+import timlcy
+
+onnx = pytest.importorskip("onnx")
+pytestmark = pytest.mark.slow
+
+MAP_OPERATORS = {
+    *("Conv", "ConvTranspose", "Resize", "Upsample", "LRN", "MeanVarianceNormalization"),
+    *("MaxPool", "AveragePool", "LpPool", "GlobalAveragePool", "GlobalMaxPool"),
+    *(f"{kind}Normalization" for kind in ("Batch", "Instance", "Group", "Layer", "Lp", "RMS")),
+}
+
+
+def is_float32(value):
+    return isinstance(value, np.ndarray | np.generic) and value.dtype == np.float32
+
+
+def float32_cases():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    for case in cases:
+        inputs, outputs = (
+            [onnx.numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in part]
+            for part in case.data_sets[0]
+        )
+        plain = all(isinstance(value, np.ndarray | np.generic) for value in inputs + outputs)
+        if plain and inputs and is_float32(inputs[0]):
+            yield case.name, case.model, inputs, outputs
+
+
+def outcome(model, inputs, outputs, path):
+    for entry, value in zip(model.graph.input[1:], inputs[1:]):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), entry.name))
+    onnx.save(model, path)
+    try:
+        actual = outputs_of(timlcy.load(path, threads=1), inputs[0])
+    except timlcy.Error as error:
+        return f"refused: {error}"
+    # A cast to float16 keeps float32's precision.
+    actual = [np.float16(a) if b.dtype == np.float16 else a for a, b in zip(actual, outputs)]
+    try:
+        assert_outputs(actual, outputs)
+    except AssertionError as error:
+        return f"wrong: {error}"
+    return "passed"
+
+
+def test_each_case_passes_or_is_refused(tmp_path):
+    outcomes, on_maps = {}, []
+    for name, model, inputs, outputs in float32_cases():
+        outcomes[name] = outcome(model, inputs, outputs, tmp_path / "case.onnx")
+        if inputs[0].ndim == 4 and {node.op_type for node in model.graph.node} <= MAP_OPERATORS:
+            on_maps.append(outcomes[name] == "passed")
+    passed = list(outcomes.values()).count("passed")
+    print(f"{passed} of {len(outcomes)} passed, and {sum(on_maps)} of {len(on_maps)} on maps")
+    assert {name: said for name, said in outcomes.items() if said.startswith("wrong")} == {}
+    assert len(on_maps) > 80
+    assert sum(on_maps) >= 0.85 * len(on_maps)

@@ -1,0 +1,200 @@
+"""Arithmetic: by NumPy where all is known, else by the fewest layers that give the same."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from timlcy._formats.onnx import movement
+from timlcy._formats.onnx.draft import Draft
+from timlcy._formats.onnx.values import Array, Computed, Known, Value, known, number, reserve
+from timlcy._primitives.views import broadcast_shape
+from timlcy.layers._activation import Clip, Function, HardSigmoid, HardSwish, ReLU, Sigmoid, SiLU
+from timlcy.layers._arithmetic import Add, Arithmetic, Multiply, Reduce
+from timlcy.layers._base import axis_of
+from timlcy.layers._pool import GlobalAveragePool, GlobalMaxPool
+
+
+def _divide(a: Array, b: Array) -> Array:
+    # Whole numbers round towards zero.
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+_OPERATIONS: dict[str, Callable[[Array, Array], Array]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": _divide,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "power": np.float_power,
+    "greater": np.greater,
+    "equal": np.equal,
+    "prelu": lambda x, slope: np.where(x > 0, x, x * slope),
+}
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "affine": lambda x, a, b: x * a + b,
+    "power": lambda x, a, b, c: (x * a + b) ** float(c),
+    "clip": np.clip,
+    **{
+        name: getattr(np, name)
+        for name in ("exp", "log", "abs", "sign", "floor", "ceil", "round", "sin", "cos")
+    },
+}
+# A product with the reciprocal can miss a whole quotient by one bit, which these would magnify.
+_DISCONTINUOUS = {"Floor", "Ceil", "Round", "Cast", "Equal"}
+
+
+def function(draft: Draft, name: str, x: Value, *constants: float) -> Value:
+    """One of `elementwise.FUNCTIONS`."""
+    if isinstance(x, Known) and name in _FUNCTIONS:
+        reserve(x.shape)
+        return known(_FUNCTIONS[name](x.array, *constants), x.dtype)
+    if name == "clip":
+        return draft.add(ReLU() if constants == (0, math.inf) else Clip(*constants), x)
+    return draft.add(Function(name, *constants), x)
+
+
+def power(draft: Draft, x: Value, exponent: float) -> Value:
+    return x if exponent == 1 else function(draft, "power", x, 1, 0, exponent)
+
+
+def affine(draft: Draft, x: Value, scale: float, shift: float = 0) -> Value:
+    if isinstance(x, Computed):
+        source, inner_scale, inner_shift = _as_affine(draft, x)
+        if shift == 0 or inner_shift == 0:
+            x, scale, shift = source, scale * inner_scale, scale * inner_shift + shift
+        if shift == 0 and abs(scale - 1) < 1e-7:
+            return x
+        if shift == 0 and _near(scale, 1 / 6) and (gated := _relu6_of_shifted(draft, x)):
+            return draft.add(HardSigmoid(), gated)
+    return function(draft, "affine", x, scale, shift)
+
+
+def binary(draft: Draft, operation: str, a: Value, b: Value) -> Value:
+    """One of `elementwise.OPERATIONS`."""
+    dtype = np.dtype(bool) if operation in ("greater", "equal") else a.dtype
+    if isinstance(a, Known) and isinstance(b, Known) and operation in _OPERATIONS:
+        reserve(np.broadcast_shapes(a.shape, b.shape))
+        return known(_OPERATIONS[operation](a.array, b.array), dtype)
+    if isinstance(a, Known) and operation in ("add", "multiply", "maximum", "minimum"):
+        a, b = b, a
+    if simpler := _simpler(draft, operation, a, b):
+        return simpler
+
+    rank = len(broadcast_shape([a.shape, b.shape]))
+    a, b = (x.reshape(_aligned(x, rank)) if isinstance(x, Known) else x for x in (a, b))
+    if isinstance(a, Computed) and isinstance(b, Known) and operation in ("add", "multiply"):
+        # Before the first weights, a vector is the input's normalisation; after, a parameter.
+        is_vector = b.size > 1 and b.size in b.shape
+        b = draft.computed(b, b.learnt and is_vector and draft.follows_weights(a))
+    joins = {"add": Add, "multiply": Multiply} if len(a.shape) == len(b.shape) else {}
+    layer = joins[operation]() if operation in joins else Arithmetic(operation)
+    return draft.add(layer, a, b, dtype=dtype)
+
+
+def _aligned(x: Value, rank: int) -> tuple[int, ...]:
+    return (1,) * (rank - len(x.shape)) + x.shape
+
+
+def _is_scalar_for(value: Value, x: Value) -> bool:
+    return isinstance(value, Known) and value.size == 1 and len(value.shape) <= len(x.shape)
+
+
+def _simpler(draft: Draft, operation: str, a: Value, b: Value) -> Value | None:
+    if isinstance(a, Computed) and isinstance(b, Computed):
+        return (_gated(draft, a, b) or _gated(draft, b, a)) if operation == "multiply" else None
+    if operation == "add" and isinstance(a, Computed) and a.bias_slot and isinstance(b, Known):
+        axis, with_bias = a.bias_slot
+        rank = len(a.shape)
+        if len(b.shape) <= rank and _aligned(b, rank)[axis] == b.size == a.shape[axis]:
+            return with_bias(b)
+    if operation == "subtract" and _is_scalar_for(a, b):
+        return affine(draft, b, -1, number(a, "operand"))
+    if not _is_scalar_for(b, a) or math.isnan(value := float(number(b, "operand"))):
+        return None
+    if operation in ("add", "subtract"):
+        return affine(draft, a, 1, value if operation == "add" else -value)
+    if operation == "multiply":
+        return affine(draft, a, value)
+    if operation == "divide" and abs(value) > 1e-30 and not draft.readers & _DISCONTINUOUS:
+        return affine(draft, a, 1 / value)
+    if operation == "power":
+        return power(draft, a, value)
+    if operation == "maximum":
+        return function(draft, "clip", a, value, math.inf)
+    if operation == "minimum":
+        if isinstance(a, Computed) and isinstance(draft.layer_of(a), ReLU) and value > 0:
+            return function(draft, "clip", draft.source_of(a), 0, value)
+        return function(draft, "clip", a, -math.inf, value)
+    return None
+
+
+def _near(value: float, target: float) -> bool:
+    return math.isclose(value, target, rel_tol=3e-6)  # Exporters write 1/6 as 0.166667.
+
+
+def _is_function(draft: Draft, x: Computed, name: str) -> bool:
+    layer = draft.layer_of(x)
+    return isinstance(layer, Function) and layer.function == name
+
+
+def _as_affine(draft: Draft, x: Computed) -> tuple[Computed, float, float]:
+    """(source, scale, shift) that give x."""
+    if _is_function(draft, x, "affine"):
+        return draft.source_of(x), draft.layer_of(x).a, draft.layer_of(x).b
+    return x, 1, 0
+
+
+def _relu6_of_shifted(draft: Draft, y: Computed) -> Computed | None:
+    """The x for which y is clip(x + 3, 0, 6)."""
+    layer = draft.layer_of(y)
+    if isinstance(layer, Clip) and (layer.low, layer.high) == (0, 6):
+        x, scale, shift = _as_affine(draft, draft.source_of(y))
+        if (scale, shift) == (1, 3):
+            return x
+    return None
+
+
+def _gated(draft: Draft, signal: Computed, gate: Computed) -> Value | None:
+    """Their product, where it is a multiple of SiLU, HardSwish or GELU spelled out."""
+    x, factor, offset = _as_affine(draft, signal)
+    gate, scale, shift = _as_affine(draft, gate)
+    layer = draft.layer_of(gate)
+    if offset:
+        return None
+    if _is_function(draft, gate, "erf") and scale == shift:
+        source, slope, bias = _as_affine(draft, draft.source_of(gate))
+        if source.name == x.name and _near(slope, math.sqrt(0.5)) and not bias:
+            return affine(draft, function(draft, "gelu", x), 2 * scale * factor)
+    if shift:
+        return None
+    if (shifted := _relu6_of_shifted(draft, gate)) and shifted.name == x.name:
+        return affine(draft, draft.add(HardSwish(), x), 6 * scale * factor)
+    if isinstance(layer, Sigmoid | HardSigmoid) and draft.source_of(gate).name == x.name:
+        if isinstance(layer, Sigmoid):
+            return affine(draft, draft.add(SiLU(), x), scale * factor)
+        if _near(layer.slope, 1 / 6) and layer.offset == 0.5:
+            return affine(draft, draft.add(HardSwish(), x), scale * factor)
+    return None
+
+
+def reduce(draft: Draft, operation: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
+    """The sum, mean, max or min over these axes."""
+    axes = sorted({axis_of(axis, x.shape) for axis in axes})
+    if isinstance(x, Known):
+        reserve(x.shape)
+        return known(getattr(np, operation)(x.array, tuple(axes), keepdims=keep), x.dtype)
+    if not axes:
+        return x
+    if len(x.shape) == 4 and axes == [2, 3] and operation in ("mean", "max"):
+        y = draft.add(GlobalAveragePool() if operation == "mean" else GlobalMaxPool(), x)
+        return y if keep else movement.squeeze(draft, y, axes)
+    return draft.add(Reduce(operation, axes, keep), x)
+
+
+def norm(draft: Draft, x: Value, axes: Sequence[int], p: float, keep: bool = True) -> Value:
+    powers = power(draft, x if p == 2 else function(draft, "abs", x), p)
+    return power(draft, reduce(draft, "sum", powers, axes, keep), 1 / p)

@@ -1,0 +1,122 @@
+"""The nodes for layers that look at a neighbourhood, in forms on which runtimes agree."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from timlcy._formats.onnx.emitter import Emitter
+from timlcy._primitives.window import Window
+from timlcy.layers._pool import MaxPool
+
+_MODES = {"nearest": "nearest", "bilinear": "linear", "bicubic": "cubic"}
+
+
+def _geometry(window: Window) -> dict[str, Any]:
+    geometry = {"kernel_shape": window.size, "strides": window.stride, "pads": window.pad}
+    return geometry if window.dilation == (1, 1) else geometry | {"dilations": window.dilation}
+
+
+def conv(out: Emitter, layer: Any, x: str) -> str:
+    return out("Conv", x, *out.parameters(), group=layer.groups, **_geometry(layer._window))
+
+
+def conv_transpose(out: Emitter, layer: Any, x: str) -> str:
+    settings = _geometry(layer._window) | {"group": layer.groups}
+    weight, *bias = out.parameters()
+    if all(extra < stride for extra, stride in zip(layer.output_pad, layer.stride)):
+        return out("ConvTranspose", x, weight, *bias, output_padding=layer.output_pad, **settings)
+    # Runtimes refuse more output padding than the stride. Zeros after the input give the same.
+    zeros = [extra // stride for extra, stride in zip(layer.output_pad, layer.stride)]
+    rest = [extra % stride for extra, stride in zip(layer.output_pad, layer.stride)]
+    padded = out("Pad", x, out.ints([0, 0, 0, 0, 0, 0, *zeros]))
+    return out("ConvTranspose", padded, weight, *bias, output_padding=rest, **settings)
+
+
+def pool(out: Emitter, layer: Any, x: str) -> str:
+    window, extent, pad = layer._window, out.input_shape[2:], list(layer.pad)
+    for axis, count in enumerate(out.node.shape[2:] if layer.ceil else ()):
+        # Opsets differ on a window that would start in the padding, so leave no room for one.
+        overhang = (count - 1) * window.stride[axis] + window.reach(axis) - extent[axis] - pad[axis]
+        if overhang < pad[2 + axis]:
+            pad[2 + axis] = max(overhang, 0)
+            if overhang < 0:
+                x = out.slice(x, [0], [overhang], [2 + axis])
+    is_max = isinstance(layer, MaxPool)
+    # ONNX Runtime refuses padding as wide as the window.
+    if any(pad[side] >= window.size[side % 2] for side in range(4)) and (is_max or layer.count_pad):
+        filling = out.floats(np.finfo(np.float32).min if is_max else 0)
+        x, pad = out("Pad", x, out.ints([0, 0, *pad[:2], 0, 0, *pad[2:]]), filling), [0] * 4
+    settings = _geometry(window._replace(pad=pad)) | {"ceil_mode": layer.ceil}
+    if is_max:
+        return out("MaxPool", x, **settings)
+    return out("AveragePool", x, count_include_pad=layer.count_pad, **settings)
+
+
+def lrn(out: Emitter, layer: Any, x: str) -> str:
+    size = layer.size
+    if not layer.within and size % 2 and layer.alpha > 0 and layer.beta > 0:
+        return out("LRN", x, size=size, alpha=layer.alpha, beta=layer.beta, bias=layer.bias)
+    squares = out("Mul", x, x)
+    if layer.within:
+        window = Window((size, size), pad=(size // 2,) * 4)
+        means = out("AveragePool", squares, count_include_pad=1, **_geometry(window))
+    else:
+        # ONNX Runtime refuses these settings. With the channels as rows, a pooling serves.
+        window, swap = Window((size, 1), pad=((size - 1) // 2, 0, size // 2, 0)), (0, 2, 1, 3)
+        rows = out("Transpose", squares, perm=swap)
+        means = out("AveragePool", rows, count_include_pad=1, **_geometry(window))
+        means = out("Transpose", means, perm=swap)
+    base = out("Add", out("Mul", means, out.floats(layer.alpha)), out.floats(layer.bias))
+    return out("Mul", x, out("Pow", base, out.floats(-layer.beta)))
+
+
+def resize(out: Emitter, layer: Any, x: str) -> str:
+    old, new = out.input_shape, out.node.shape
+    scales = (1,) * (len(old) - len(layer.scale)) + layer.scale
+    whole = all(scale * before == after for scale, before, after in zip(scales, old, new))
+    corners = layer.coordinates == "align_corners"
+    by_scales = layer.scale and (whole or not (layer.size or corners))
+    if (
+        layer.coordinates == "tf_half_pixel_for_nn"  # Retired in opset 13.
+        or (layer.scale and not by_scales and (layer.antialias or not corners))
+        or (layer.mode != "nearest" and not _is_map_resize(layer.mode, old, new))
+    ):
+        return _resize_by_taps(out, layer, x)
+
+    if by_scales:
+        target = [out.floats(scales)]
+    elif out.node.name in out.batched:
+        target = ["", out("Concat", out("Shape", x, end=1), out.ints(new[1:]), axis=0)]
+    else:
+        target = ["", out.ints(new)]
+    settings = {"mode": _MODES[layer.mode], "coordinate_transformation_mode": layer.coordinates}
+    if layer.mode == "nearest":
+        settings["nearest_mode"] = layer.rounding
+    elif layer.antialias:
+        settings["antialias"] = 1
+    if layer.mode == "bicubic":
+        settings["cubic_coeff_a"] = layer.cubic
+    if layer.mode == "bicubic" or "antialias" in settings:
+        settings["exclude_outside"] = layer.exclude_outside
+    return out("Resize", x, "", *target, **settings)
+
+
+def _is_map_resize(mode: str, old: tuple[int, ...], new: tuple[int, ...]) -> bool:
+    changed = {axis for axis, size in enumerate(old) if new[axis] != size}
+    return len(old) == 4 and (changed <= {2, 3} or (mode == "bilinear" and changed <= {1, 2}))
+
+
+def _resize_by_taps(out: Emitter, layer: Any, x: str) -> str:
+    """For what no Resize node says: each output is a weighted sum of gathered inputs."""
+    rank = len(out.input_shape)
+    for axis in range(-len(layer.size or layer.scale), 0):
+        old, new = out.input_shape[axis], out.node.shape[axis]
+        taps, weights = layer._taps(old, new, layer.scale[axis] if layer.scale else new / old)
+        gathered = out("Gather", x, out.ints(taps), axis=rank + axis)
+        terms = out(
+            "Mul", gathered, out.floats(weights.reshape(weights.shape + (1,) * (-axis - 1)))
+        )
+        x = out.reduce("sum", terms, [rank + axis + 1], keep=False)
+    return x

@@ -1,0 +1,244 @@
+"""Operators that move values without changing them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from timlcy import _limits
+from timlcy._errors import ShapeError, UnsupportedError
+from timlcy._formats.onnx import movement
+from timlcy._formats.onnx.draft import Draft
+from timlcy._formats.onnx.movement import concatenate, cut, regroup, take
+from timlcy._formats.onnx.operators.table import operator
+from timlcy._formats.onnx.values import (
+    Computed,
+    Numbers,
+    Value,
+    ints,
+    number,
+    require_known,
+    reserve,
+)
+from timlcy.layers._base import axis_of, require_map
+
+
+@operator("Reshape", integers=True)
+def reshape(draft: Draft, x: Value, /, shape: Numbers, *, allowzero: int = 0) -> Value:
+    sizes = ints(shape, "shape")
+    if allowzero and 0 in sizes:
+        return require_known(x, "empty input").reshape(sizes)
+    return movement.reshape(draft, x, sizes)
+
+
+@operator("Flatten", integers=True)
+def flatten(draft: Draft, x: Value, /, *, axis: int = 1) -> Value:
+    if axis == 1 and x.shape:
+        return movement.reshape(draft, x, (0, -1))
+    return regroup(draft, x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@operator("Squeeze", integers=True)
+def squeeze(draft: Draft, x: Value, /, axes: Numbers | None = None) -> Value:
+    chosen = [] if axes is None else ints(axes, "axes")
+    if not chosen and isinstance(x, Computed):
+        draft.bake_size()
+    return movement.squeeze(draft, x, chosen or [i for i, size in enumerate(x.shape) if size == 1])
+
+
+@operator("Unsqueeze", integers=True)
+def unsqueeze(draft: Draft, x: Value, /, axes: Numbers) -> Value:
+    return movement.unsqueeze(draft, x, ints(axes, "axes"))
+
+
+@operator("Transpose", integers=True)
+def transpose(draft: Draft, x: Value, /, *, perm: Sequence[int] = ()) -> Value:
+    axes = [axis_of(axis, x.shape) for axis in perm]
+    return movement.transpose(draft, x, axes or range(len(x.shape))[::-1])
+
+
+@operator("Concat", integers=True)
+def concat(draft: Draft, /, *parts: Value, axis: int = 1) -> Value:
+    return concatenate(draft, parts, axis)
+
+
+@operator("Expand", integers=True)
+def expand(draft: Draft, x: Value, shape: Value, /) -> Value:
+    return movement.expand(draft, x, ints(shape, "shape"))
+
+
+@operator("Tile", integers=True)
+def tile(draft: Draft, x: Value, repeats: Value, axis: Value | None = None, /) -> Value:
+    counts = ints(repeats, "repeats")
+    if axis is None and len(counts) != len(x.shape):
+        raise ShapeError(f"it needs a count for each of {len(x.shape)} axes, got {len(counts)}")
+    for along, count in zip(range(len(counts)) if axis is None else ints(axis, "axis"), counts):
+        if isinstance(x, Computed) and 1 <= count <= 8:
+            x = concatenate(draft, [x] * count, along)
+        else:
+            reserve([count, x.shape[along]])
+            if isinstance(x, Computed):
+                draft.bake_size()
+            x = take(draft, x, np.tile(np.arange(x.shape[along]), count), along)
+    return x
+
+
+@operator("Slice", "DynamicSlice", integers=True)
+def slice_axes(
+    draft: Draft,
+    x: Value,
+    /,
+    starts: Numbers,
+    ends: Numbers,
+    axes: Numbers | None = None,
+    steps: Numbers | None = None,
+) -> Value:
+    firsts = ints(starts, "starts")
+    for axis, start, stop, step in zip(
+        range(len(firsts)) if axes is None else ints(axes, "axes"),
+        firsts,
+        ints(ends, "ends"),
+        [1] * len(firsts) if steps is None else ints(steps, "steps"),
+        strict=True,
+    ):
+        # Walking back from before the first entry, ONNX takes that entry and Python does not.
+        x = cut(draft, x, axis, 0 if step < 0 and start < -x.shape[axis] else start, stop, step)
+    return x
+
+
+@operator("Crop")
+def crop(draft: Draft, x: Value, /, *, border: Sequence[int], scale: Sequence[int] = ()) -> Value:
+    left, top, right, bottom = border
+    stops = (top + scale[0], left + scale[1]) if scale else (-bottom or None, -right or None)
+    return cut(draft, cut(draft, x, 2, top, stops[0]), 3, left, stops[1])
+
+
+def _pieces(draft: Draft, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    if sum(sizes) != x.shape[axis] or min(sizes) < 0:
+        raise ShapeError(f"pieces of {sizes} do not make up axis {axis} of shape {x.shape}")
+    # The channels are fixed by the weights, but any other axis may change with the input.
+    if isinstance(x, Computed) and (axis, len(x.shape)) != (1, 4):
+        draft.bake_size()
+    edges = [0, *itertools.accumulate(sizes)]
+    return [cut(draft, x, axis, start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def _even_sizes(total: int, size: int, count: int) -> list[int]:
+    if count > _limits.LAYERS:
+        raise UnsupportedError(f"it makes {count} pieces, and the limit is {_limits.LAYERS}")
+    return [max(min(size, total - index * size), 0) for index in range(count)]
+
+
+@operator("Split", integers=True)
+def split_axis(
+    draft: Draft, x: Value, /, split: Numbers | None = None, *, axis: int = 0, num_outputs: int = 0
+) -> tuple[Value, ...]:
+    axis = axis_of(axis, x.shape)
+    total, count = x.shape[axis], num_outputs or draft.output_count
+    sizes = [] if split is None else ints(split, "split")
+    return tuple(_pieces(draft, x, axis, sizes or _even_sizes(total, -(-total // count), count)))
+
+
+@operator("SplitToSequence", integers=True)
+def split_to_sequence(
+    draft: Draft, x: Value, split: Value | None = None, /, *, axis: int = 0, keepdims: int = 1
+) -> list[Value]:
+    axis = axis_of(axis, x.shape)
+    if split is not None and split.shape:
+        return _pieces(draft, x, axis, ints(split, "split"))
+    total, size = x.shape[axis], 1 if split is None else number(split, "split")
+    pieces = _pieces(draft, x, axis, _even_sizes(total, size, -(-total // size)))
+    if keepdims or split is not None:
+        return pieces
+    return [movement.squeeze(draft, piece, [axis]) for piece in pieces]
+
+
+@operator("SequenceConstruct", integers=True)
+def sequence_construct(draft: Draft, /, *entries: Value) -> list[Value]:
+    return list(entries)
+
+
+@operator("SequenceAt")
+def sequence_at(draft: Draft, entries: list[Value], position: Value, /) -> Value:
+    return entries[int(number(position, "position"))]
+
+
+@operator("ConcatFromSequence")
+def concat_from_sequence(
+    draft: Draft, entries: list[Value], /, *, axis: int, new_axis: int = 0
+) -> Value:
+    if new_axis:
+        entries = [movement.unsqueeze(draft, entry, [axis]) for entry in entries]
+    return concatenate(draft, entries, axis)
+
+
+@operator("Gather", integers=True)
+def gather(draft: Draft, x: Value, indices: Value, /, *, axis: int = 0) -> Value:
+    reserve(indices.shape, 64)
+    return take(draft, x, require_known(indices, "indices").array, axis)
+
+
+def _flat_places(x: Value, indices: Value) -> np.ndarray:
+    """Where each tuple of indices points, once the axes of x that they address are merged."""
+    reserve(indices.shape, 64)
+    tuples, sizes = require_known(indices, "indices").array, x.shape[: indices.shape[-1]]
+    tuples = np.where(tuples < 0, tuples + np.array(sizes), tuples).astype(np.intp)
+    return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(tuples, -1, 0)), sizes))
+
+
+@operator("GatherND", integers=True, batch_dims=[0])
+def gather_nd(draft: Draft, x: Value, indices: Value, /, *, batch_dims: int = 0) -> Value:
+    merged = regroup(
+        draft, x, (math.prod(x.shape[: indices.shape[-1]]), *x.shape[indices.shape[-1] :])
+    )
+    return take(draft, merged, _flat_places(x, indices), 0)
+
+
+@operator("ScatterND", integers=True, reduction=["none"])
+def scatter_nd(
+    draft: Draft, x: Value, indices: Value, updates: Value, /, *, reduction: str = "none"
+) -> Value:
+    """PyTorch's `x[..., 0:2] = y`, as a choice from x and the updates joined."""
+    places, depth = _flat_places(x, indices), indices.shape[-1]
+    addressed, rest = x.shape[:depth], x.shape[depth:]
+    reserve(addressed, 64)
+    sources = np.arange(math.prod(addressed))
+    sources[places.ravel()] = sources.size + np.arange(places.size)
+    if isinstance(x, Computed) or isinstance(updates, Computed):
+        draft.bake_size()
+
+    # Nearly always, whole planes along one axis are replaced, and the table can be short.
+    for axis in range(depth if places.ndim == depth else 0):
+        if np.delete(places.shape, axis).tolist() == np.delete(addressed, axis).tolist():
+            old = np.arange(sources.size).reshape(addressed)
+            new = sources.size + np.arange(places.size).reshape(places.shape)
+            joined, wanted = np.concatenate([old, new], axis), sources.reshape(addressed)
+            line = tuple(slice(None) if other == axis else 0 for other in range(depth))
+            picks = np.minimum(np.searchsorted(joined[line], wanted[line]), len(joined[line]) - 1)
+            if np.array_equal(joined.take(picks, axis), wanted):
+                return take(draft, concatenate(draft, [x, updates], axis), picks, axis)
+
+    rows = [regroup(draft, x, (sources.size, *rest)), regroup(draft, updates, (places.size, *rest))]
+    return regroup(draft, take(draft, concatenate(draft, rows, 0), sources, 0), x.shape)
+
+
+@operator("DepthToSpace", integers=True, mode=["DCR", "CRD"])
+def depth_to_space(draft: Draft, x: Value, /, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, depth, rows, columns = require_map(x.shape)
+    block, channels = (blocksize, blocksize), depth // blocksize**2
+    split = (*block, channels) if mode == "DCR" else (channels, *block)
+    y = regroup(draft, x, (batch, *split, rows, columns))
+    y = movement.transpose(draft, y, (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3))
+    return regroup(draft, y, (batch, channels, rows * blocksize, columns * blocksize))
+
+
+@operator("SpaceToDepth", integers=True, mode=["DCR", "CRD"])
+def space_to_depth(draft: Draft, x: Value, /, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, *extent = require_map(x.shape)
+    rows, columns = (size // blocksize for size in extent)
+    y = regroup(draft, x, (batch, channels, rows, blocksize, columns, blocksize))
+    y = movement.transpose(draft, y, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return regroup(draft, y, (batch, channels * blocksize**2, rows, columns))

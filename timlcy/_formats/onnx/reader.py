@@ -1,0 +1,189 @@
+"""Reading a file: its input, its batch and its outputs."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from timlcy._errors import (
+    ArgumentError,
+    Error,
+    FormatError,
+    MemoryLimitError,
+    ShapeError,
+    UnsupportedError,
+)
+from timlcy._files import PathLike, as_path, open_for_reading
+from timlcy._formats import protobuf
+from timlcy._formats.onnx import batch, schema, tensors
+from timlcy._formats.onnx.assemble import assemble
+from timlcy._formats.onnx.draft import Draft
+from timlcy._formats.onnx.record import Record
+from timlcy._formats.onnx.schema import text
+from timlcy._formats.onnx.translate import MALFORMED, Translator, standard_opset
+from timlcy._formats.onnx.values import Computed, Value
+from timlcy._graph import Graph, listed
+from timlcy._model import Model
+from timlcy._planning.system import available_memory
+from timlcy._store import Shape
+from timlcy.layers._conv import Conv
+from timlcy.layers._cost import Softmax
+from timlcy.layers._input import Input
+from timlcy.layers._layout import Identity, Transpose
+
+
+def read(path: PathLike, input_shape: Shape | None = None) -> Model:
+    with open_for_reading(path) as file:
+        size = os.fstat(file.fileno()).st_size
+    if size > protobuf.MAX_BYTES:
+        raise FormatError(f"{path} has {size} bytes, more than an ONNX file can hold")
+    advice = "Convert it on a larger machine: timlcy convert MODEL.onnx MODEL.timlcy"
+    # The file's bytes and the parsed message exist together.
+    if 2 * size > (free := available_memory()):
+        raise MemoryLimitError(
+            f"{path} needs {2 * size} bytes to open, and {free} are free. {advice}"
+        )
+    try:
+        return _read(path, input_shape)
+    except Error:
+        raise
+    except MemoryError:
+        raise MemoryLimitError(f"{path} does not fit in memory. {advice}") from None
+
+
+def _read(path: PathLike, input_shape: Shape | None) -> Model:
+    message = protobuf.read(schema.messages.ModelProto, path, "an ONNX model")
+    if not message.graph.output:
+        raise FormatError(
+            f"{path} is cut off or not an ONNX model: it has no graph with outputs. "
+            "Copy or download it again."
+        )
+    # The opset follows the graph, so a file that is cut just there would pass for the oldest kind.
+    if message.ir_version >= 3 and not message.opset_import:
+        raise FormatError(f"{path} is cut off: it names no opset. Copy or download it again.")
+    try:
+        folder = os.path.realpath(os.path.dirname(as_path(path)))
+        return _Import(message, folder, input_shape).model()
+    except Error as error:
+        raise type(error)(f"{path}: {error}") from None
+    except MALFORMED as error:
+        raise FormatError(f"{path} does not describe a valid network: {error}") from None
+
+
+class _Import:
+    def __init__(self, message: Any, folder: str, input_shape: Shape | None) -> None:
+        self.message, self.graph, self.folder = message, message.graph, folder
+        self.record = Record(message)
+        weights = {tensor.name for tensor in self.graph.initializer}
+        weights |= {sparse.values.name for sparse in self.graph.sparse_initializer}
+        inputs = [entry for entry in self.graph.input if entry.name not in weights]
+        if len(inputs) != 1:
+            names = listed(text(entry.name) for entry in inputs) or "none"
+            raise UnsupportedError(
+                f"timlcy runs models with one input, and this has {names}. "
+                "Export it with the image as its only input."
+            )
+        self.input_name, kind = inputs[0].name, inputs[0].type.tensor_type
+        self.dtype = tensors.working_type(kind.elem_type)
+        if self.dtype.kind != "f" and self.dtype.itemsize > 2:
+            raise UnsupportedError(f"its input is {self.dtype}, which float32 cannot hold exactly")
+        self.batch, self.shape = self._sizes(kind, input_shape)
+
+    def _sizes(self, kind: Any, wanted: Shape | None) -> tuple[int | None, Shape]:
+        """The batch, or None if it is free, and the shape of one sample."""
+        dims, subject = kind.shape.dim, f"input {text(self.input_name)!r}"
+        sizes = [max(dim.dim_value, 0) for dim in dims]
+        shown = ", ".join(str(size or text(dim.dim_param) or "?") for size, dim in zip(sizes, dims))
+        if wanted is None and not (sizes and all(sizes[1:])):
+            raise ArgumentError(
+                f"{subject} has the shape ({shown}), which leaves its size open. Pass input_shape "
+                "(--input-shape), in that layout and without the batch axis."
+            )
+        if wanted is not None and sizes and len(wanted) != len(sizes) - 1:
+            raise ShapeError(
+                f"{subject} has the shape ({shown}), so input_shape needs {len(sizes) - 1} sizes, "
+                f"without the batch axis; got {wanted}"
+            )
+        return (sizes[0] or None) if sizes else None, tuple(sizes[1:] if wanted is None else wanted)
+
+    def model(self) -> Model:
+        draft = self._draft(self.batch or 1)
+        changes = batch.OneSample({}, {})
+        if self.batch is None:
+            mixes = self._free_batch_mixes(draft)
+        elif self.batch == 1:
+            mixes = batch.single_sample_mixes(draft.graph)
+        else:
+            split = batch.for_one_sample(draft)
+            mixes, changes = split is None, split or changes
+        draft.graph.mixes_samples = mixes
+        if not self.record.present and _has_channels_last(draft.graph):
+            layer = changes.layers.get(draft.graph.input.name, draft.graph.input.layer)
+            settings = layer._settings() | {"channels_last": True}
+            changes.layers[draft.graph.input.name] = Input._from_settings(settings)
+        return self.record.applied_to(assemble(draft, changes))
+
+    def _free_batch_mixes(self, single: Draft) -> bool:
+        try:
+            double = self._draft(2)
+        except Error:
+            # Many files call the batch free, and yet work for one sample only.
+            return batch.single_sample_mixes(single.graph)
+        return not batch.is_repetition(double, single)
+
+    def _draft(self, samples: int) -> Draft:
+        draft = Draft(standard_opset(self.message, 1), text(self.message.producer_name))
+        translator = Translator(draft, self.message.functions, self.folder)
+        scope = translator.initializers(self.graph)
+        start = self.record.input_layer(self.graph, self.input_name, self.shape, scope)
+        start.layer._batch = samples
+        scope[start.output] = x = draft.add(start.layer, dtype=self.dtype, mean=start.mean)
+        draft.names[x.name] = text(self.input_name)
+
+        names = [entry.name for entry in self.graph.output]
+        for name, value in zip(names, translator.outputs(start.nodes, names, scope)):
+            if not isinstance(value, Value):
+                raise UnsupportedError(f"output {text(name)!r} is a sequence, not a tensor")
+            draft.scope = text(name)
+            y = _with_plain_softmax(draft, draft.computed(value))
+            if y.name in (x.name, *draft.graph.outputs):
+                y = draft.add(Identity(), y)
+            draft.graph.outputs.append(y.name)
+            draft.names = {k: v for k, v in draft.names.items() if v != text(name)}
+            draft.names[y.name] = text(name)
+        return draft
+
+
+def _with_plain_softmax(draft: Draft, y: Computed) -> Computed:
+    """Training and classify look for a last Softmax on axis 1, which exporters often wrap."""
+    outer = draft.layer_of(y)
+    if not isinstance(outer, Transpose | Identity) or len(y.shape) < 2:
+        return y
+    softmax = draft.layer_of(probabilities := draft.source_of(y))
+    if not isinstance(softmax, Softmax):
+        return y
+    logits = draft.source_of(probabilities)
+    if isinstance(outer, Transpose):
+        same = outer.axes[1] == softmax.axis
+    else:
+        table = (logits.shape[0], logits.shape[softmax.axis])
+        same = softmax.axis > 0 and y.shape[:2] == table and set(y.shape[2:]) <= {1}
+    return draft.add(Softmax(log=softmax.log), draft.add(outer, logits)) if same else y
+
+
+def _has_channels_last(graph: Graph) -> bool:
+    """By what first happens to the image; failing that, by its shape."""
+    shape = graph.input.shape
+    if len(shape) != 4:
+        return False
+    unchanged = {graph.input.name}
+    for node in graph.nodes.values():
+        if unchanged.intersection(node.inputs) and len(node.shape) == 4:
+            if isinstance(node.layer, Conv):
+                return False
+            if isinstance(node.layer, Transpose):
+                if node.layer.axes == (0, 3, 1, 2):
+                    return True
+            elif not isinstance(node.layer, Identity):
+                unchanged.add(node.name)
+    return shape[3] <= 4 < shape[1]

@@ -1,0 +1,263 @@
+"""The walk over a file's nodes. It goes on past what is unsupported, to report all of it."""
+
+from __future__ import annotations
+
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from timlcy import _limits
+from timlcy._errors import Error, FormatError, UnsupportedError
+from timlcy._formats.onnx import tensors
+from timlcy._formats.onnx.draft import Draft
+from timlcy._formats.onnx.operators import OPERATORS
+from timlcy._formats.onnx.schema import text
+from timlcy._formats.onnx.values import FROM_FILE, FROM_SIZE, Computed, Known, known, number
+
+# What values that contradict the standard, and each other, raise in Python and NumPy.
+MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
+STANDARD_DOMAINS = (b"", b"ai.onnx")
+NODES = 10 * _limits.LAYERS  # Shape arithmetic takes many nodes and makes no layer.
+
+Scope = MutableMapping[bytes, Any]
+
+
+class _Missing:
+    """Stands for a tensor that could not be made. `reason` is given once something reads it."""
+
+    def __init__(self, reason: str | None = None) -> None:
+        self.reason = reason
+
+
+def _reads(node: Any) -> Iterator[bytes]:
+    """The names that a node takes, and those that its branches might."""
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        yield from (output.name for output in attribute.g.output)
+        for inner in attribute.g.node:
+            yield from _reads(inner)
+
+
+def _in_order(nodes: Sequence[Any], outputs: Sequence[bytes]) -> list[Any]:
+    """The nodes that the outputs need, in the file's order where that can run."""
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output}
+    needs: dict[int, list[int]] = {}
+    pending = [makers[name] for name in outputs if name in makers]
+    while pending:
+        if (index := pending.pop()) not in needs:
+            needs[index] = [makers[name] for name in _reads(nodes[index]) if name in makers]
+            pending += needs[index]
+    ordered: dict[int, Any] = {}
+    pending = sorted(needs, reverse=True)
+    while pending:
+        if earlier := needs.pop(pending[-1], None):
+            pending += [index for index in earlier if index in needs]
+        else:
+            index = pending.pop()
+            ordered.setdefault(index, nodes[index])
+    return list(ordered.values())
+
+
+def _label(node: Any) -> str:
+    domain = "" if node.domain in STANDARD_DOMAINS else f"{text(node.domain)}."
+    return f"{domain}{text(node.op_type)} {text(node.name or next(iter(node.output), b''))!r}"
+
+
+class Translator:
+    def __init__(self, draft: Draft, functions: Sequence[Any], folder: str) -> None:
+        self.draft, self.folder = draft, folder
+        self.functions = {(f.domain, f.name, f.overload): f for f in functions}
+        self.problems: list[str] = []
+        self._visited = self._depth = 0
+
+    def initializers(self, graph: Any) -> Scope:
+        scope: Scope = {
+            sparse.values.name: _Missing(f"initializer {text(sparse.values.name)!r} is sparse")
+            for sparse in graph.sparse_initializer
+        }
+        for tensor in graph.initializer:
+            try:
+                scope[tensor.name] = value = tensors.constant(tensor, self.folder)
+                value.learnt = True
+            except UnsupportedError as error:
+                scope[tensor.name] = _Missing(f"initializer {text(tensor.name)!r}: {error}")
+        return scope
+
+    def outputs(self, nodes: Sequence[Any], names: Sequence[bytes], scope: Scope) -> list[Any]:
+        """The values with these names, or one error for everything that stands in the way."""
+        with np.errstate(all="ignore"):
+            values = self._run(nodes, names, scope, {})
+        if self.problems:
+            lines = "".join(f"\n  {problem}" for problem in dict.fromkeys(self.problems))
+            raise UnsupportedError(
+                f"timlcy cannot compute these parts:{lines}\n"
+                "Export the model without them; detectors, for one, without their box selection."
+            )
+        return values
+
+    def _run(
+        self, nodes: Sequence[Any], outputs: Sequence[bytes], scope: Scope, given: Mapping[str, Any]
+    ) -> list[Any]:
+        """`given` is the attributes of the function whose body this is."""
+        self._visited += len(nodes) + 1
+        if self._visited > NODES or self._depth > _limits.NESTING:
+            raise FormatError(
+                f"it has more than {NODES} nodes, or nests them more than {_limits.NESTING} deep"
+            )
+        self._depth += 1
+        nodes = _in_order(nodes, outputs)
+        readers = defaultdict(list, {name: [""] for name in outputs})
+        for node in nodes:
+            for name in _reads(node):
+                readers[name].append(text(node.op_type))
+        for node in nodes:
+            self.draft.scope = text(next(filter(None, node.output), b""))
+            self.draft.readers = set(readers[node.output[0]])
+            self.draft.output_count = len(list(filter(None, node.output)))
+            results = self._results(node, scope, given)
+            for index, name in enumerate(node.output):
+                if results is None:
+                    scope[name] = _Missing()
+                elif index >= len(results):
+                    scope[name] = _Missing(f"{_label(node)}: output {index + 1} is not supported")
+                else:
+                    scope[name] = self._named(results[index], name, len(readers[name]))
+        self._depth -= 1
+        return [self._lookup(scope, name) for name in outputs]
+
+    def _named(self, value: Any, name: bytes, uses: int) -> Any:
+        if not isinstance(value, Computed):
+            return value
+        if self._depth == 1:
+            self.draft.names.setdefault(value.name, text(name))
+        return value if uses == 1 else replace(value, bias_slot=None)
+
+    def _lookup(self, scope: Scope, name: bytes) -> Any:
+        if name not in scope:
+            raise FormatError(f"nothing provides the tensor {text(name)!r}")
+        value = scope[name]
+        if isinstance(value, _Missing) and value.reason:
+            self.problems.append(value.reason)
+        return value
+
+    def _results(self, node: Any, scope: Scope, given: Mapping[str, Any]) -> Sequence[Any] | None:
+        """The node's outputs, or None if it, or something before it, is unsupported."""
+        try:
+            inputs = [self._lookup(scope, name) if name else None for name in node.input]
+            while inputs and inputs[-1] is None:
+                inputs.pop()
+            return self._dispatch(node, inputs, self._attributes(node, given), scope, given)
+        except UnsupportedError as error:
+            self.problems.append(f"{_label(node)}: {error}")
+            return None
+        except Error as error:
+            raise type(error)(f"{_label(node)}: {error}") from None
+        except MALFORMED as error:
+            raise FormatError(f"{_label(node)} is not valid: {error}") from None
+
+    def _attributes(self, node: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+        attributes = {}
+        for attribute in node.attribute:
+            name, reference = text(attribute.name), text(attribute.ref_attr_name)
+            if not reference:
+                attributes[name] = tensors.attribute_value(attribute, self.folder)
+            elif reference in given:
+                attributes[name] = given[reference]
+        return attributes
+
+    def _dispatch(
+        self,
+        node: Any,
+        inputs: list[Any],
+        attributes: dict[str, Any],
+        scope: Scope,
+        given: Mapping[str, Any],
+    ) -> Sequence[Any] | None:
+        kind = text(node.op_type) if node.domain in STANDARD_DOMAINS else None
+        if function := self.functions.get((node.domain, node.op_type, node.overload)):
+            return self._call(function, inputs, attributes)
+        blocked = any(isinstance(value, _Missing) for value in inputs)
+        if kind == "If":
+            return None if blocked else self._branch(inputs[0], attributes, scope, given)
+        if kind not in OPERATORS:
+            raise UnsupportedError("this operator is not supported")
+        operator = OPERATORS[kind]
+        if objections := "; ".join(operator.objections(attributes)):
+            raise UnsupportedError(objections)
+        if blocked:
+            return None
+        for value in inputs:
+            if (
+                isinstance(value, Computed)
+                and value.dtype.kind != "f"
+                and not operator.takes_integers
+            ):
+                raise UnsupportedError(f"it computes in {value.dtype}; Cast to float before it")
+        result = operator(self.draft, inputs, attributes)
+        results = result if isinstance(result, tuple) else (result,)
+        self._trace_origins(kind, inputs, attributes, results)
+        return results
+
+    def _branch(
+        self, condition: Any, branches: Mapping[str, Any], scope: Scope, given: Mapping[str, Any]
+    ) -> list[Any]:
+        graph = branches["then_branch" if number(condition, "condition") else "else_branch"]
+        if condition.origin.max() == FROM_SIZE:
+            self.draft.bake_size()
+        inner = ChainMap(self.initializers(graph), scope)
+        return self._run(graph.node, [output.name for output in graph.output], inner, given)
+
+    def _call(self, function: Any, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
+        defaults = {
+            text(attribute.name): tensors.attribute_value(attribute, self.folder)
+            for attribute in function.attribute_proto
+        }
+        scope = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
+        outer = self.draft.opset
+        self.draft.opset = standard_opset(function, outer)
+        results = self._run(function.node, function.output, scope, defaults | attributes)
+        self.draft.opset = outer
+        return results
+
+    def _trace_origins(
+        self, kind: str, inputs: list[Any], attributes: dict[str, Any], results: Sequence[Any]
+    ) -> None:
+        """Follow numbers that came from a shape, to learn which sizes the layers depend on."""
+        constants = [value for value in _flat(inputs) if isinstance(value, Known)]
+        origin = max((value.origin.max(initial=0) for value in constants), default=FROM_FILE)
+        if origin == FROM_FILE:
+            return
+        for result in _flat(results):
+            if isinstance(result, Computed):
+                if origin == FROM_SIZE:
+                    self.draft.bake_size()
+                if kind not in ("Resize", "Upsample"):
+                    self.draft.measures += [
+                        value.array
+                        for value in constants
+                        if value.origin.any() and value.dtype.kind == "f"
+                    ]
+            elif kind in ("Cast", "Identity"):
+                result.origin = inputs[0].origin
+            elif (
+                kind in ("Gather", "Slice")
+                and inputs[0].origin.ndim
+                and not any(value.origin.any() for value in constants[1:])
+            ):
+                picked = [known(inputs[0].origin), *inputs[1:]]
+                result.origin = OPERATORS[kind](self.draft, picked, attributes).array
+            else:
+                result.origin = np.array(origin)
+
+
+def _flat(values: Sequence[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from value if isinstance(value, list) else [value]
+
+
+def standard_opset(message: Any, default: int) -> int:
+    versions = (entry.version for entry in message.opset_import if entry.domain in STANDARD_DOMAINS)
+    return int(next(versions, default))

@@ -163,12 +163,12 @@ def test_a_mean_file_is_found_beside_the_net_or_in_its_tree(tmp_path, place):
     assert_close(load(folder, text, input_shape=(2, 2, 2)).predict(X[:, :, 1:3, 1:3]), expected)
 
 
-def test_a_missing_mean_file_stops_a_trained_net_only(tmp_path):
+def test_a_missing_mean_file_stops_a_trained_net_only(tmp_path, caplog):
     text = data_layer("mean_file: 'gone.binaryproto'") + LINEAR
     with pytest.raises(timlcy.Error, match=r"gone\.binaryproto.*put that file in"):
         load(tmp_path, text, WEIGHTS, input_shape=(2, 4, 4))
-    with pytest.warns(UserWarning, match=r"gone\.binaryproto"):
-        assert load(tmp_path, text, input_shape=(2, 4, 4)).output_shapes == [(5,)]
+    assert load(tmp_path, text, input_shape=(2, 4, 4)).output_shapes == [(5,)]
+    assert "gone.binaryproto was not found" in caplog.text
 
 
 def test_read_mean(tmp_path):

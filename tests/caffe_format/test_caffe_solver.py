@@ -153,25 +153,25 @@ def test_a_layer_without_a_filler_can_still_learn(tmp_path):
     assert filled(tmp_path, "").std() > 0.01
 
 
-def test_fine_tuning_starts_renamed_layers_afresh(tmp_path):
+def test_fine_tuning_starts_renamed_layers_afresh(tmp_path, caplog):
     net = DATA + layer("Scale", tops="x", name="kept") + LINEAR + LOSS
     (path := tmp_path / "old.caffemodel").write_bytes(
         caffemodel({"kept": [[1, 2, 3]], "fc8": [[1]]})
     )
-    with pytest.warns(UserWarning, match="no weights for 'fc'"):
-        parameters = trainer_of(solver_of(tmp_path, net=net, weights=path)).net.parameters
+    parameters = trainer_of(solver_of(tmp_path, net=net, weights=path)).net.parameters
+    assert "no weights for 'fc'" in caplog.text
     assert parameters["kept.weight"].tolist() == [1, 2, 3]
     assert parameters["fc.bias"].tolist() == [1, 1]
     with pytest.raises(timlcy.Error, match="no weights for 'fc'"):
         solver_of(tmp_path, weights=path)
 
 
-def test_the_datas_mean_stands_in_for_a_missing_file(tmp_path):
+def test_the_datas_mean_stands_in_for_a_missing_file(tmp_path, caplog):
     net = NET.replace("data_param", "transform_param { mean_file: 'gone' } data_param")
     with pytest.raises(timlcy.Error, match="gone"):
         solver_of(tmp_path, net=net)
-    with pytest.warns(UserWarning, match="gone"):
-        solver = solver_of(tmp_path, net=net, data_mean=lambda: X[0])
+    solver = solver_of(tmp_path, net=net, data_mean=lambda: X[0])
+    assert "gone was not found" in caplog.text
     assert_close(solver.model.store["input.mean"].read(), X[0].ravel())
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import logging
 import os
-import warnings
 
 from timlcy._errors import FileError
 from timlcy._files import PathLike
@@ -15,6 +15,8 @@ from timlcy._model import Model
 from timlcy._store import Floats, Shape
 
 __all__ = ["Solver", "is_solver", "read", "read_mean", "read_solver"]
+
+_log = logging.getLogger("timlcy")
 
 
 def read(
@@ -32,7 +34,7 @@ def read(
         except FileError:
             if weights is not None:
                 raise
-            warnings.warn(f"{name} was not found, so no mean is subtracted", stacklevel=1)
+            _log.warning("%s was not found, so no mean is subtracted", name)
             return None
 
     return Importer(path, definition, weights).build(input_shape, mean_from)[0]

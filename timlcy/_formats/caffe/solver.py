@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import logging
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -34,6 +34,7 @@ _IDLE = (
     *("momentum2", "delta", "rms_decay"),
 )
 POLICIES = ("fixed", "step", "multistep", "exp", "inv", "poly", "sigmoid")
+_log = logging.getLogger("timlcy")
 
 
 @dataclass(frozen=True)
@@ -105,13 +106,13 @@ def read_solver(
         except FileError:
             if data_mean is None:
                 raise
-            warnings.warn(f"{name} was not found, so the data's own mean is used", stacklevel=1)
+            _log.warning("%s was not found, so the data's own mean is used", name)
             return data_mean()
 
     model, net = Importer(net_path, definition, weights, state).build(input_shape, mean_from)
     if net.unweighted:
         fresh = listed(net.unweighted)
-        warnings.warn(f"{weights} has no weights for {fresh}, which start afresh", stacklevel=1)
+        _log.warning("%s has no weights for %s, which start afresh", weights, fresh)
     with within(path):
         multipliers = {n: m for n, m in net.multipliers.items() if n in model.graph.parameters}
         momentum, decay = solver.number("momentum", 0), solver.number("weight_decay", 0)

@@ -1,0 +1,189 @@
+/* Vector operations, named once for every instruction set. The build defines one TIMLCY_<SET>.
+
+   vmax and vmin pass on a NaN in their second argument. Loads may run up to a vector past the
+   values that are wanted, for which every buffer has slack; stores never do. */
+#ifndef TIMLCY_SIMD_H
+#define TIMLCY_SIMD_H
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+#if defined(TIMLCY_AVX512)
+#define LANES 16
+#elif defined(TIMLCY_AVX2)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+
+#if defined(TIMLCY_NEON)
+#include <arm_neon.h>
+typedef float32x4_t vec;
+#else
+typedef float vec __attribute__((vector_size(4 * LANES)));
+#endif
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef uint8_t bvec __attribute__((vector_size(LANES)));
+
+#if defined(TIMLCY_NEON) && !defined(__aarch64__)
+/* GCC turns vector operators into scalar code on ARMv7, so each needs its intrinsic. */
+#define TIMLCY_ARMV7
+INLINE vec vsplat(float x) { return vdupq_n_f32(x); }
+INLINE vec vload(const float* p) { return vld1q_f32(p); }
+INLINE void vstore(float* p, vec x) { vst1q_f32(p, x); }
+INLINE vec vadd(vec a, vec b) { return vaddq_f32(a, b); }
+INLINE vec vsub(vec a, vec b) { return vsubq_f32(a, b); }
+INLINE vec vmul(vec a, vec b) { return vmulq_f32(a, b); }
+INLINE ivec vgreater(vec a, vec b) { return (ivec)vcgtq_f32(a, b); }
+INLINE ivec vequal(vec a, vec b) { return (ivec)vceqq_f32(a, b); }
+INLINE vec vselect(ivec mask, vec a, vec b) { return vbslq_f32((uint32x4_t)mask, a, b); }
+INLINE vec vfloats(ivec x) { return vcvtq_f32_s32((int32x4_t)x); }
+INLINE ivec vintegers(vec x) { return (ivec)vcvtq_s32_f32(x); }
+#else
+typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4)));
+INLINE vec vsplat(float x) { return x - (vec){0}; }
+INLINE vec vload(const float* p) { return *(const unaligned_vec*)p; }
+INLINE void vstore(float* p, vec x) { *(unaligned_vec*)p = x; }
+INLINE vec vadd(vec a, vec b) { return a + b; }
+INLINE vec vsub(vec a, vec b) { return a - b; }
+INLINE vec vmul(vec a, vec b) { return a * b; }
+INLINE ivec vgreater(vec a, vec b) { return (ivec)(a > b); }
+INLINE ivec vequal(vec a, vec b) { return (ivec)(a == b); }
+INLINE vec vselect(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
+INLINE vec vfloats(ivec x) { return __builtin_convertvector(x, vec); }
+INLINE ivec vintegers(vec x) { return __builtin_convertvector(x, ivec); }
+#endif
+
+/* vfma is a * b + c. vlarger is x where that is greater than `best`, so that NaN never wins. */
+#if defined(TIMLCY_AVX512)
+#if defined(TIMLCY_EMULATE_AVX512)
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#else
+#include <immintrin.h>
+#endif
+INLINE vec vfma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE vec vmax(vec a, vec b) { return _mm512_max_ps(a, b); }
+INLINE vec vmin(vec a, vec b) { return _mm512_min_ps(a, b); }
+INLINE vec vlarger(vec x, vec best) { return vmax(x, best); }
+
+#elif defined(TIMLCY_AVX2)
+#include <immintrin.h>
+INLINE vec vfma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vec vmax(vec a, vec b) { return _mm256_max_ps(a, b); }
+INLINE vec vmin(vec a, vec b) { return _mm256_min_ps(a, b); }
+INLINE vec vlarger(vec x, vec best) { return vmax(x, best); }
+
+#elif defined(TIMLCY_NEON)
+INLINE vec vmax(vec a, vec b) { return vmaxq_f32(a, b); }
+INLINE vec vmin(vec a, vec b) { return vminq_f32(a, b); }
+INLINE vec vlarger(vec x, vec best) { return vselect(vgreater(x, best), x, best); }
+#if defined(TIMLCY_ARMV7)
+/* Not fused, so that a Cortex-A9 can run it. */
+INLINE vec vfma(vec a, vec b, vec c) { return vmlaq_f32(c, a, b); }
+INLINE vec vfma_lane(vec a, vec b, int lane, vec c) {
+    const float32x2_t half = lane < 2 ? vget_low_f32(b) : vget_high_f32(b);
+    return lane % 2 ? vmlaq_lane_f32(c, a, half, 1) : vmlaq_lane_f32(c, a, half, 0);
+}
+#else
+INLINE vec vfma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
+INLINE vec vfma_lane(vec a, vec b, int lane, vec c) { return vfmaq_n_f32(c, a, b[lane]); }
+#endif
+
+#else
+INLINE vec vfma(vec a, vec b, vec c) { return a * b + c; }
+INLINE vec vmax(vec a, vec b) { return vselect(vgreater(a, b), a, b); }
+INLINE vec vmin(vec a, vec b) { return vselect(vgreater(b, a), a, b); }
+INLINE vec vlarger(vec x, vec best) { return vmax(x, best); }
+#endif
+
+/* Load or store, then move the pointer on. On ARMv7 that is one instruction, which GCC misses. */
+#if defined(TIMLCY_ARMV7)
+INLINE vec vload_next(const float** p, ptrdiff_t stride) {
+    vec x;
+    __asm__ volatile("vld1.32 {%q0}, [%1], %2" : "=w"(x), "+r"(*p) : "r"(4 * stride));
+    return x;
+}
+INLINE void vstore_next(float** p, ptrdiff_t stride, vec x) {
+    __asm__ volatile("vst1.32 {%q1}, [%0], %2" : "+r"(*p) : "w"(x), "r"(4 * stride));
+}
+#else
+INLINE vec vload_next(const float** p, ptrdiff_t stride) {
+    const vec x = vload(*p);
+    *p += stride;
+    return x;
+}
+INLINE void vstore_next(float** p, ptrdiff_t stride, vec x) {
+    vstore(*p, x);
+    *p += stride;
+}
+#endif
+
+/* The compiler cannot see what those two touch: this parts them from other uses of that memory. */
+INLINE void vfence(void) { __asm__ volatile("" ::: "memory"); }
+
+INLINE vec vzero(void) { return vsplat(0); }
+INLINE vec vdiv(vec a, vec b) { return a / b; }
+INLINE vec vabs(vec x) { return (vec)((ivec)x & 0x7fffffff); }
+INLINE vec vclamp(vec x, vec low, vec high) { return vmin(high, vmax(low, x)); }
+
+INLINE vec vsqrt(vec x) {
+    UNROLLED for (int lane = 0; lane < LANES; lane++) x[lane] = sqrtf(x[lane]);
+    return x;
+}
+
+/* 2 to the power n, for whole n from -126 to 127. */
+INLINE vec vtwo_to(vec n) {
+    typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+    return (vec)(((uvec)vintegers(n) + 127) << 23);
+}
+
+INLINE float vlane(vec x, int lane) { return x[lane]; }
+
+INLINE float vsum(vec x) {
+    UNROLLED for (int half = LANES / 2; half; half /= 2)
+        UNROLLED for (int lane = 0; lane < half; lane++) x[lane] += x[lane + half];
+    return x[0];
+}
+
+/* x in the first `count` lanes, and `rest` in the others. */
+INLINE vec vfirst(vec x, ptrdiff_t count, vec rest) {
+    static const float lanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return count >= LANES ? x : vselect(vgreater(vsplat(count), vload(lanes)), x, rest);
+}
+
+/* Stores the first `count` lanes, or all if there are fewer. */
+INLINE void vstore_first(float* p, vec x, ptrdiff_t count) {
+    if (__builtin_expect(count >= LANES, 1)) {
+        vstore(p, x);
+        return;
+    }
+    float lanes[LANES];
+    const float* from = lanes;
+    vstore(lanes, x);
+    UNROLLED for (int piece = LANES / 2; piece; piece /= 2) {
+        if (count & piece) {
+            memcpy(p, from, 4 * piece);
+            p += piece, from += piece;
+        }
+    }
+}
+
+/* Whole numbers from 0 to 255, kept as a byte each. */
+INLINE vec vload_bytes(const uint8_t* p) {
+    ivec x;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) x[lane] = p[lane];
+    return vfloats(x);
+}
+INLINE void vstore_bytes(uint8_t* p, vec x, ptrdiff_t count) {
+    const bvec bytes = __builtin_convertvector(vintegers(x), bvec);
+    if (count >= LANES) memcpy(p, &bytes, LANES);
+    else for (int lane = 0; lane < count; lane++) p[lane] = bytes[lane];
+}
+
+#endif

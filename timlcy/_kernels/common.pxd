@@ -1,0 +1,115 @@
+"""What all kernels share: their operands, and how work is split between threads."""
+
+from libc.math cimport INFINITY
+
+from timlcy._kernels.executor cimport Run
+
+ctypedef Py_ssize_t Int
+
+
+cdef struct Map:
+    # Images of pixels whose channels are adjacent. Strides count floats.
+    float* data
+    Int images, rows, columns, channels
+    Int image, row, pixel
+
+
+cdef struct Window:
+    Int rows, columns, row_stride, column_stride, top, left, row_gap, column_gap
+
+
+cdef struct Span:
+    Int start, stop
+
+
+cdef struct Place:
+    Int image, row, column
+
+
+cdef inline float* address(operand) except? NULL:
+    return NULL if operand is None else <float*><size_t>operand.address
+
+
+cdef inline Map as_map(operand) except *:
+    cdef Map m = Map(NULL, 0, 0, 0, 0, 0, 0, 0)
+    if operand is not None:
+        m.data = address(operand)
+        m.images, m.channels, m.rows, m.columns = operand.shape
+        m.image, m.row, m.pixel = operand.spacing
+    return m
+
+
+cdef inline Window as_window(window) except *:
+    cdef Window w
+    w.rows, w.columns = window.size
+    w.row_stride, w.column_stride = window.stride
+    w.top, w.left = window.pad[:2]
+    w.row_gap, w.column_gap = window.dilation
+    return w
+
+
+cdef inline bint clamps(const float* limits) noexcept nogil:
+    return limits[0] != -INFINITY or limits[1] != INFINITY
+
+
+cdef inline float* pixel_at(const Map* m, Int image, Int row, Int column) noexcept nogil:
+    return m.data + image * m.image + row * m.row + column * m.pixel
+
+
+cdef inline bint evenly_spaced(const Map* m, Int images) noexcept nogil:
+    """Whether one stride leads from each pixel to the next, across rows and images."""
+    return m.row == m.columns * m.pixel and (images == 1 or m.image == m.rows * m.row)
+
+
+cdef inline Place place_of(Int index, Int rows, Int columns) noexcept nogil:
+    cdef Int line = index // columns, image = line // rows
+    return Place(image, line - image * rows, index - line * columns)
+
+
+cdef inline void move_on(Place* place, Int count, Int rows, Int columns) noexcept nogil:
+    """Forward by `count` pixels, at most to the end of the row."""
+    place.column += count
+    if place.column == columns:
+        place.column = 0
+        place.row += 1
+        if place.row == rows:
+            place.row = 0
+            place.image += 1
+
+
+cdef inline Int ceiling(Int count, Int unit) noexcept nogil:
+    return (count + unit - 1) // unit
+
+
+cdef inline Span taps_inside(Int first, Int taps, Int gap, Int size) noexcept nogil:
+    """The taps t for which first + t * gap lies in 0..size."""
+    cdef Span span = Span(0, taps)
+    if first < 0:
+        span.start = min(taps, -first if gap == 1 else ceiling(-first, gap))
+    if first + (taps - 1) * gap >= size:
+        span.stop = max(span.start, size - first if gap == 1 else ceiling(size - first, gap))
+    return span
+
+
+cdef inline int team(const Run* run, double operations) noexcept nogil:
+    """All threads or one: libgomp ends and restarts threads when a team changes size."""
+    return run.threads if operations > 40000 else 1
+
+
+cdef inline int with_scratch(const Run* run, int threads, Int shared, Int each) noexcept nogil:
+    """How many of these threads have room to work."""
+    return threads if each == 0 else min(threads, (run.scratch_size - shared) // each)
+
+
+cdef inline Span share(Int total, Int part, Int parts, Int unit) noexcept nogil:
+    """One of `parts` near-equal spans of 0..total, which begin at multiples of `unit`."""
+    if parts == 1:
+        return Span(0, total)
+    cdef Int units = ceiling(total, unit), each = units // parts, extra = units - each * parts
+    cdef Int start = part * each + min(part, extra)
+    return Span(min(start * unit, total), min((start + each + (part < extra)) * unit, total))
+
+
+cdef inline Int even_block(Int total, Int most, Int unit) noexcept nogil:
+    """A multiple of `unit`, up to `most`, that cuts `total` into blocks of like size."""
+    return min(most, ceiling(ceiling(total, ceiling(total, most)), unit) * unit) if total else most

@@ -1,0 +1,123 @@
+"""Convolution as a blocked product with packed weights."""
+
+cimport cython
+from cython.parallel cimport prange
+
+from timlcy._kernels.common cimport (
+    Int, Map, Place, Span, Window, address, as_map, as_window, ceiling, clamps, even_block,
+    evenly_spaced, move_on, pixel_at, place_of, share, team, with_scratch,
+)
+from timlcy._kernels.executor cimport Run, Step
+from timlcy._kernels.patches cimport gather_patches
+from timlcy._kernels.simd cimport PANEL, TILE_ROWS, Product, multiply
+
+
+@cython.final
+cdef class Convolve(Step):
+    """y = clamp(residual + bias + x * weights), with weights [group][panel][tap][channel][PANEL].
+
+    Each thread gathers `block_rows` rows of `block_stride` floats at a time. A stride of 0 says
+    that x is that matrix already, as it is for most 1x1 convolutions. y may be the residual.
+    """
+
+    cdef Map x, y, residual
+    cdef Window window
+    cdef const float* weights
+    cdef const float* bias
+    cdef float limits[2]
+    cdef Int groups, depth, panels, block_rows, block_depth, block_stride
+
+    def __init__(
+        self, x, y, weights, bias, residual, window, groups, limits,
+        block_rows, block_depth, block_stride,
+    ):
+        self.x, self.y, self.residual = as_map(x), as_map(y), as_map(residual)
+        self.weights, self.bias = address(weights), address(bias)
+        self.window, self.groups = as_window(window), groups
+        self.limits[0], self.limits[1] = limits
+        self.block_rows, self.block_depth, self.block_stride = block_rows, block_depth, block_stride
+        self.x.channels //= self.groups
+        self.y.channels //= self.groups
+        self.depth = self.window.rows * self.window.columns * self.x.channels
+        self.panels = ceiling(self.y.channels, PANEL)
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef Int images = run.samples * self.y.images
+        cdef Int pixels = images * self.y.rows * self.y.columns, panels = self.groups * self.panels
+        cdef Int each = self.block_rows * self.block_stride
+        cdef int threads = team(run, <double>pixels * panels * PANEL * self.depth / 4)
+        cdef int part, parts = with_scratch(run, threads, 0, each), across = parts
+        cdef bint even = evenly_spaced(&self.y, images) and (
+            not self.residual.data or evenly_spaced(&self.residual, images)
+        )
+        # Threads split the larger operand, so that each reads only the smaller one whole.
+        while across > 1 and (parts % across or 2 * across > panels or pixels > panels * PANEL):
+            across -= 1
+        for part in prange(parts, schedule="static", num_threads=threads):
+            self.compute(
+                share(pixels, part // across, parts // across, TILE_ROWS),
+                share(panels, part % across, across, 1),
+                run.scratch + part * each,
+                even,
+            )
+
+    cdef void compute(self, Span pixels, Span panels, float* block, bint even) noexcept nogil:
+        cdef Int most = even_block(pixels.stop - pixels.start, self.block_rows, TILE_ROWS)
+        cdef Int group = panels.start // self.panels, first, count
+        cdef Span mine, depth
+        cdef Place place
+        cdef Map x = self.x
+        cdef Product product
+        while group * self.panels < panels.stop:
+            mine.start = max(panels.start - group * self.panels, 0)
+            mine.stop = min(panels.stop - group * self.panels, self.panels)
+            x.data = self.x.data + group * x.channels
+            first = pixels.start
+            while first < pixels.stop:
+                count = min(most, pixels.stop - first)
+                place = place_of(first, self.y.rows, self.y.columns)
+                depth = Span(0, 0)
+                while depth.stop < self.depth:
+                    depth = Span(depth.stop, min(depth.stop + self.block_depth, self.depth))
+                    if self.block_stride:
+                        product.a, product.a_stride = block, self.block_stride
+                        gather_patches(
+                            block, self.block_stride, &x, &self.window, &self.y, place, count, depth
+                        )
+                    else:
+                        product.a = pixel_at(&x, place.image, place.row, place.column) + depth.start
+                        product.a_stride = x.pixel
+                    self.multiply_block(&product, place, count, group, mine, depth, even)
+                first += count
+            group += 1
+
+    cdef void multiply_block(
+        self, Product* p, Place place, Int count, Int group, Span panels, Span depth, bint even
+    ) noexcept nogil:
+        cdef Int panel, channel = group * self.y.channels, size = self.depth * PANEL
+        cdef const float* weights = self.weights + group * self.panels * size + depth.start * PANEL
+        cdef const float* bias = self.bias + channel if self.bias and not depth.start else NULL
+        cdef const Map* before = &self.y if depth.start else &self.residual
+        cdef const float* start = NULL
+        cdef float* target
+        p.depth = depth.stop - depth.start
+        p.limits = self.limits if depth.stop == self.depth and clamps(self.limits) else NULL
+        p.c_stride, p.start_stride = self.y.pixel, before.pixel
+        while count:
+            p.rows = count if even else min(count, self.y.columns - place.column)
+            target = pixel_at(&self.y, place.image, place.row, place.column) + channel
+            if before.data:
+                start = pixel_at(before, place.image, place.row, place.column) + channel
+            for panel in range(panels.start, panels.stop):
+                p.b = weights + panel * size
+                p.ahead = p.b + size
+                if panel + 1 == panels.stop:
+                    p.ahead = weights + panels.start * size + p.depth * PANEL
+                p.columns = min(PANEL, self.y.channels - panel * PANEL)
+                p.c = target + panel * PANEL
+                p.bias = bias + panel * PANEL if bias else NULL
+                p.start = start + panel * PANEL if start else NULL
+                multiply(p)
+            count -= p.rows
+            p.a += p.rows * p.a_stride
+            move_on(&place, p.rows, self.y.rows, self.y.columns)

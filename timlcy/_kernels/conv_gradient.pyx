@@ -1,0 +1,153 @@
+"""A convolution's weight gradient, and the weights that turn it into its own data gradient."""
+
+cimport cython
+from cython.parallel cimport prange
+from libc.string cimport memset
+
+from timlcy._kernels.common cimport (
+    Int, Map, Place, Span, Window, address, as_map, as_window, ceiling, move_on, pixel_at,
+    place_of, share, team, with_scratch,
+)
+from timlcy._kernels.executor cimport Run, Step
+from timlcy._kernels.patches cimport copy_lines, gather_patches
+from timlcy._kernels.simd cimport PANEL, Product, multiply_transposed
+
+
+@cython.final
+cdef class WeightGradient(Step):
+    """gradient[split] = the sum, over that split of the pixels, of patches(x) transposed times dy.
+
+    It is packed as the weights are. With one split it is added to; with more, each is overwritten.
+    A job is one split of `block_depth` rows and `block_panels` panels of one group.
+    """
+
+    cdef Map x, dy
+    cdef Window window
+    cdef float* gradient
+    cdef Int groups, depth, panels, splits
+    cdef Int block_rows, block_depth, block_stride, block_panels
+
+    def __init__(
+        self, x, dy, gradient, window, groups, splits,
+        block_rows, block_depth, block_stride, block_panels,
+    ):
+        self.x, self.dy, self.gradient = as_map(x), as_map(dy), address(gradient)
+        self.window, self.groups, self.splits = as_window(window), groups, splits
+        self.block_rows, self.block_depth = block_rows, block_depth
+        self.block_stride, self.block_panels = block_stride, block_panels
+        self.x.channels //= self.groups
+        self.dy.channels //= self.groups
+        self.depth = self.window.rows * self.window.columns * self.x.channels
+        self.panels = ceiling(self.dy.channels, PANEL)
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef Int pixels = run.samples * self.dy.images * self.dy.rows * self.dy.columns
+        cdef Int size = self.groups * self.panels * PANEL * self.depth
+        cdef Int each = self.block_rows * (self.block_stride + PANEL)
+        cdef int threads = team(run, <double>pixels * size / 4)
+        cdef int part, parts = with_scratch(run, threads, 0, each)
+        for part in prange(parts, schedule="static", num_threads=threads):
+            self.compute(pixels, size, part, parts, run.scratch + part * each)
+
+    cdef void compute(self, Int pixels, Int size, int part, int parts, float* block) noexcept nogil:
+        cdef Int deep = ceiling(self.depth, self.block_depth)
+        cdef Int wide = ceiling(self.panels, self.block_panels)
+        cdef Span jobs = share(self.splits * self.groups * deep * wide, part, parts, 1)
+        cdef Int job, start, group, split
+        cdef Place place
+        for job in range(jobs.start, jobs.stop):
+            place = place_of(job, deep, wide)
+            split, group = place.image // self.groups, place.image % self.groups
+            start = place.row * self.block_depth
+            self.accumulate(
+                self.gradient + split * size + group * self.panels * self.depth * PANEL,
+                share(pixels, split, self.splits, 1),
+                group,
+                Span(start, min(start + self.block_depth, self.depth)),
+                share(self.panels, place.column, wide, 1),
+                block,
+            )
+
+    cdef void accumulate(
+        self, float* gradient, Span pixels, Int group, Span depth, Span panels, float* block
+    ) noexcept nogil:
+        cdef float* packed = block + self.block_rows * self.block_stride
+        cdef Int panel, first = pixels.start
+        cdef Place place
+        cdef Map x = self.x
+        cdef Product p
+        x.data += group * x.channels
+        gradient += depth.start * PANEL
+        p.a, p.a_stride, p.b, p.ahead = block, self.block_stride, packed, packed
+        p.bias, p.limits, p.c_stride, p.start_stride = NULL, NULL, PANEL, PANEL
+        p.rows = depth.stop - depth.start
+        if self.splits > 1:
+            for panel in range(panels.start, panels.stop):
+                memset(gradient + panel * self.depth * PANEL, 0, p.rows * PANEL * sizeof(float))
+        while first < pixels.stop:
+            p.depth = min(self.block_rows, pixels.stop - first)
+            place = place_of(first, self.dy.rows, self.dy.columns)
+            gather_patches(block, p.a_stride, &x, &self.window, &self.dy, place, p.depth, depth)
+            for panel in range(panels.start, panels.stop):
+                p.columns = min(PANEL, self.dy.channels - panel * PANEL)
+                self.pack(packed, place, p.depth, group * self.dy.channels + panel * PANEL, p.columns)
+                p.start = p.c = gradient + panel * self.depth * PANEL
+                multiply_transposed(&p)
+            first += p.depth
+
+    cdef void pack(self, float* out, Place place, Int count, Int first, Int width) noexcept nogil:
+        cdef Int lines
+        while count:
+            lines = min(count, self.dy.columns - place.column)
+            copy_lines(
+                out, PANEL, pixel_at(&self.dy, place.image, place.row, place.column) + first,
+                self.dy.pixel, lines, width,
+            )
+            out += lines * PANEL
+            count -= lines
+            move_on(&place, lines, self.dy.rows, self.dy.columns)
+
+
+@cython.final
+cdef class ReverseWeights(Step):
+    """Packs some taps of packed weights again, with inputs and outputs exchanged.
+
+    `shape` is (groups, outputs, inputs, taps) of the source. Tap (r, c) of the result, which has
+    `size` taps, is tap `first + r * steps[0] + c * steps[1]` of the source.
+    """
+
+    cdef const float* weights
+    cdef float* result
+    cdef Int groups, outputs, inputs, taps, rows, columns, first, row_step, column_step
+
+    def __init__(self, weights, result, shape, size, first, steps):
+        self.weights, self.result, self.first = address(weights), address(result), first
+        self.groups, self.outputs, self.inputs, self.taps = shape
+        self.rows, self.columns = size
+        self.row_step, self.column_step = steps
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef Int job, jobs = self.groups * ceiling(self.inputs, PANEL) * self.rows * self.columns
+        cdef int threads = team(run, 4.0 * jobs * self.outputs * PANEL)
+        for job in prange(jobs, schedule="static", num_threads=threads):
+            self.reverse(job)
+
+    cdef void reverse(self, Int job) noexcept nogil:
+        cdef Place place = place_of(job, self.rows, self.columns)
+        cdef Int panels = ceiling(self.inputs, PANEL), size = self.taps * self.inputs * PANEL
+        cdef Int group = place.image // panels, first = (place.image - group * panels) * PANEL
+        cdef Int tap = self.first + place.row * self.row_step + place.column * self.column_step
+        cdef Int output, lane, lanes = min(PANEL, self.inputs - first)
+        cdef float* target = self.result + job * self.outputs * PANEL
+        cdef const float* source = self.weights + group * ceiling(self.outputs, PANEL) * size
+        cdef const float* column
+        source += (tap * self.inputs + first) * PANEL
+        for output in range(self.outputs):
+            column = source + output // PANEL * size + output % PANEL
+            if lanes == PANEL:
+                for lane in range(PANEL):
+                    target[lane] = column[lane * PANEL]
+            else:
+                for lane in range(PANEL):
+                    target[lane] = column[lane * PANEL] if lane < lanes else 0
+            target += PANEL

@@ -1,0 +1,257 @@
+"""Convolution in which each channel has a window of its own."""
+
+cimport cython
+from cython.parallel cimport prange
+from libc.string cimport memset
+
+from timlcy._kernels.common cimport (
+    Int, Map, Place, Span, Window, address, as_map, as_window, move_on, pixel_at, place_of, share,
+    taps_inside, team,
+)
+from timlcy._kernels.executor cimport Run, Step
+from timlcy._kernels.simd cimport (
+    LANES, vadd, vclamp, vec, vfence, vfma, vload, vload_next, vsplat, vstore_first, vstore_next,
+    vzero,
+)
+
+
+cdef struct Line:
+    # One row of output, and the `rows` rows of the window that fall inside the map.
+    const float* x
+    const float* weights
+    const float* bias
+    float* y
+    Int rows, channels, x_row, x_pixel, y_pixel, weight_row, weight_column
+    float low, high
+
+
+cdef inline void slide(
+    int window, int stride, int count, const Line* line, Int column, Int left, Int columns
+) noexcept nogil:
+    """`count` neighbouring outputs, which share their loads. Their inputs begin at `left`, and
+    run at most half a window over either end of the row."""
+    cdef int span = (count - 1) * stride + window, j, tap, o
+    cdef Int c = 0, _row, pixel = line.x_pixel, inside = columns - left
+    cdef Int step = line.weight_column
+    cdef const float* first = line.x + max(left, 0) * pixel
+    cdef const float* x
+    cdef const float* x_row
+    cdef const float* w
+    cdef const float* w_row
+    cdef float* y
+    cdef vec sums[7]
+    cdef vec weights[5]
+    cdef vec value, low = vsplat(line.low), high = vsplat(line.high)
+    while c < line.channels:
+        value = vload(line.bias + c) if line.bias else vzero()
+        for o in range(count):
+            sums[o] = value
+        x_row, w_row = first + c, line.weights + c
+        for _row in range(line.rows):
+            x, w = x_row, w_row
+            for tap in range(window):
+                weights[tap] = vload_next(&w, step)
+            for j in range(span):
+                if j < window // 2 and j + left < 0 or j >= span - window // 2 and j >= inside:
+                    continue
+                value = vload_next(&x, pixel)
+                for tap in range(window):
+                    o = (j - tap) // stride
+                    if tap <= j and o < count and o * stride == j - tap:
+                        sums[o] = vfma(value, weights[tap], sums[o])
+            x_row += line.x_row
+            w_row += line.weight_row
+        y = line.y + column * line.y_pixel + c
+        if c + LANES <= line.channels:
+            for o in range(count):
+                vstore_next(&y, line.y_pixel, vclamp(sums[o], low, high))
+        else:
+            for o in range(count):
+                vstore_first(y + o * line.y_pixel, vclamp(sums[o], low, high), line.channels - c)
+        c += LANES
+
+
+cdef inline void slide_along(
+    int window, int stride, const Line* line, Int outputs, Int left, Int columns
+) noexcept nogil:
+    cdef Int column = 0, rest
+    while column < outputs:
+        rest = outputs - column
+        if rest >= 7 and rest != 8:
+            slide(window, stride, 7, line, column, column * stride - left, columns)
+            column += 7
+        elif rest >= 4:
+            slide(window, stride, 4, line, column, column * stride - left, columns)
+            column += 4
+        else:
+            slide(window, stride, 1, line, column, column * stride - left, columns)
+            column += 1
+
+
+cdef inline void one_pixel(
+    int vectors, const Line* line, Int c, Int column, Int left, Span taps, Int gap
+) noexcept nogil:
+    cdef vec sums[4]
+    cdef Int row, tap, v
+    cdef const float* x
+    cdef const float* w
+    for v in range(vectors):
+        sums[v] = vload(line.bias + c + v * LANES) if line.bias else vzero()
+    for row in range(line.rows):
+        for tap in range(taps.start, taps.stop):
+            x = line.x + row * line.x_row + (left + tap * gap) * line.x_pixel + c
+            w = line.weights + row * line.weight_row + tap * line.weight_column + c
+            for v in range(vectors):
+                sums[v] = vfma(vload(x + v * LANES), vload(w + v * LANES), sums[v])
+    for v in range(vectors):
+        vstore_first(
+            line.y + column * line.y_pixel + c + v * LANES,
+            vclamp(sums[v], vsplat(line.low), vsplat(line.high)),
+            LANES if vectors > 1 else line.channels - c,
+        )
+
+
+cdef void any_window(const Line* line, const Window* w, Int outputs, Int columns) noexcept nogil:
+    cdef Int column, left, c
+    cdef Span taps
+    for column in range(outputs):
+        left = column * w.column_stride - w.left
+        taps = taps_inside(left, w.columns, w.column_gap, columns)
+        c = 0
+        while c + 4 * LANES <= line.channels:
+            one_pixel(4, line, c, column, left, taps, w.column_gap)
+            c += 4 * LANES
+        while c < line.channels:
+            one_pixel(1, line, c, column, left, taps, w.column_gap)
+            c += LANES
+
+
+@cython.final
+cdef class Convolve(Step):
+    """y = clamp(bias + x * weights), where tap (r, c) of the window is the row of channels at
+    `first + r * steps[0] + c * steps[1]`. Negative steps flip it, for the data gradient."""
+
+    cdef Map x, y
+    cdef Window window
+    cdef Line line
+    cdef bint slides
+
+    def __init__(self, x, y, weights, bias, window, limits, first, steps):
+        self.x, self.y, self.window = as_map(x), as_map(y), as_window(window)
+        cdef Int channels = self.y.channels
+        cdef Window w = self.window
+        self.line.weights, self.line.bias = address(weights) + <Int>first * channels, address(bias)
+        self.line.weight_row, self.line.weight_column = steps[0] * channels, steps[1] * channels
+        self.line.channels, self.line.x_row = channels, min(w.row_gap, self.x.rows) * self.x.row
+        self.line.x_pixel, self.line.y_pixel = self.x.pixel, self.y.pixel
+        self.line.low, self.line.high = limits
+        cdef Int right = (self.y.columns - 1) * w.column_stride + w.columns - w.left - self.x.columns
+        self.slides = (
+            w.columns in (3, 5) and w.column_stride <= 2 and w.column_gap == 1
+            and max(w.left, right) <= w.columns // 2
+        )
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef Int lines = run.samples * self.y.images * self.y.rows
+        cdef int part, parts = team(run, 8.0 * lines * self.y.columns * self.y.channels)
+        for part in prange(parts, schedule="static", num_threads=parts):
+            self.compute(share(lines, part, parts, 1))
+
+    cdef void compute(self, Span lines) noexcept nogil:
+        cdef Place place = place_of(lines.start, self.y.rows, 1)
+        cdef const Window* w = &self.window
+        cdef Int _line, top, outputs = self.y.columns, columns = self.x.columns
+        cdef Span taps
+        cdef Line line = self.line
+        vfence()
+        for _line in range(lines.start, lines.stop):
+            top = place.row * w.row_stride - w.top
+            taps = taps_inside(top, w.rows, w.row_gap, self.x.rows)
+            line.rows = taps.stop - taps.start
+            line.x = pixel_at(&self.x, place.image, top + taps.start * w.row_gap if line.rows else 0, 0)
+            line.weights = self.line.weights + taps.start * line.weight_row
+            line.y = pixel_at(&self.y, place.image, place.row, 0)
+            if not self.slides:
+                any_window(&line, w, outputs, columns)
+            elif w.columns == 3 and w.column_stride == 1:
+                slide_along(3, 1, &line, outputs, w.left, columns)
+            elif w.columns == 3:
+                slide_along(3, 2, &line, outputs, w.left, columns)
+            elif w.column_stride == 1:
+                slide_along(5, 1, &line, outputs, w.left, columns)
+            else:
+                slide_along(5, 2, &line, outputs, w.left, columns)
+            move_on(&place, 1, self.y.rows, 1)
+        vfence()
+
+
+cdef inline void add_products(
+    int vectors, float* sums, const float* x, Int x_step, const float* dy, Int dy_step,
+    Int count, Int lanes,
+) noexcept nogil:
+    cdef vec totals[4]
+    cdef Int i, v
+    for v in range(vectors):
+        totals[v] = vzero()
+    for i in range(count):
+        for v in range(vectors):
+            totals[v] = vfma(
+                vload(x + i * x_step + v * LANES), vload(dy + i * dy_step + v * LANES), totals[v]
+            )
+    for v in range(vectors):
+        vstore_first(sums + v * LANES, vadd(vload(sums + v * LANES), totals[v]), lanes)
+
+
+@cython.final
+cdef class WeightGradient(Step):
+    """gradient[split][tap][channel] = the sum of x * dy over that split of the rows."""
+
+    cdef Map x, dy
+    cdef Window window
+    cdef float* gradient
+    cdef Int splits
+
+    def __init__(self, x, dy, gradient, window, splits):
+        self.x, self.dy, self.window = as_map(x), as_map(dy), as_window(window)
+        self.gradient, self.splits = address(gradient), splits
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef Int split, lines = run.samples * self.dy.images * self.dy.rows
+        cdef Int size = self.window.rows * self.window.columns * self.dy.channels
+        cdef int threads = team(run, <double>lines * self.dy.columns * size)
+        for split in prange(self.splits, schedule="static", num_threads=threads):
+            memset(self.gradient + split * size, 0, size * sizeof(float))
+            self.compute(self.gradient + split * size, share(lines, split, self.splits, 1))
+
+    cdef void compute(self, float* gradient, Span lines) noexcept nogil:
+        cdef Place place = place_of(lines.start, self.dy.rows, 1)
+        cdef const Window* w = &self.window
+        cdef Int _line, top, left, row, column, c, width, channels = self.dy.channels
+        cdef Int x_step = min(w.column_stride, self.x.columns) * self.x.pixel
+        cdef Span taps, outputs
+        cdef const float* x
+        cdef const float* dy
+        cdef float* sums
+        for _line in range(lines.start, lines.stop):
+            top = place.row * w.row_stride - w.top
+            taps = taps_inside(top, w.rows, w.row_gap, self.x.rows)
+            c = 0
+            while c < channels:
+                width = 4 * LANES if c + 4 * LANES <= channels else min(LANES, channels - c)
+                for row in range(taps.start, taps.stop):
+                    for column in range(w.columns):
+                        left = column * w.column_gap - w.left
+                        outputs = taps_inside(left, self.dy.columns, w.column_stride, self.x.columns)
+                        if outputs.start == outputs.stop:
+                            continue
+                        left += outputs.start * w.column_stride
+                        x = pixel_at(&self.x, place.image, top + row * w.row_gap, left) + c
+                        dy = pixel_at(&self.dy, place.image, place.row, outputs.start) + c
+                        sums = gradient + (row * w.columns + column) * channels + c
+                        outputs.stop -= outputs.start
+                        if width > LANES:
+                            add_products(4, sums, x, x_step, dy, self.dy.pixel, outputs.stop, LANES)
+                        else:
+                            add_products(1, sums, x, x_step, dy, self.dy.pixel, outputs.stop, width)
+                c += width
+            move_on(&place, 1, self.dy.rows, 1)

@@ -1,0 +1,147 @@
+"""Kernels that compute each value from the values at the same place. y may be an input."""
+
+cimport cython
+from cython.parallel cimport prange
+from libc.string cimport memcpy
+
+from timlcy._kernels.common cimport Int, share, team
+from timlcy._kernels.executor cimport Run, Step
+from timlcy._kernels.functions cimport (
+    ADD, CLIP, HARD_SWISH, LEAKY_RELU, MULTIPLY, PRELU, SILU, Constants, combine, gradient_of,
+    value_of,
+)
+from timlcy._kernels.loop cimport Cursor, Loop, as_loop, begin, next_line, read, write
+from timlcy._kernels.simd cimport LANES, vclamp, vec, vload, vsplat, vstore
+
+cdef enum:
+    UNARY, GRADIENT, BINARY
+
+
+cdef inline vec result(int kind, int code, vec a, vec b, const Constants* k) noexcept nogil:
+    if kind == UNARY:
+        return value_of(code, a, k)
+    if kind == GRADIENT:
+        return gradient_of(code, a, b, k)
+    return vclamp(combine(code, a, b), vsplat(k.a), vsplat(k.b))
+
+
+cdef inline Int whole_vectors(
+    int kind, int code, const Cursor* cursor, const Constants* k
+) noexcept nogil:
+    cdef float* y = cursor.at[0]
+    cdef const float* a = cursor.at[1]
+    cdef const float* b = cursor.at[2]
+    cdef Int i = 0, count = cursor.count
+    while i + LANES <= count:
+        vstore(y + i, result(kind, code, vload(a + i), vload(b + i), k))
+        i += LANES
+    return i
+
+
+cdef inline void compute_line(
+    int kind, int code, const Loop* loop, const Cursor* cursor, Constants k
+) noexcept nogil:
+    cdef Int y = loop.strides[0][loop.last], a = loop.strides[1][loop.last]
+    cdef Int b = loop.strides[2][loop.last], i = 0, count = cursor.count
+    cdef vec first
+    # The commonest functions get loops of their own.
+    if y == 1 and a == 1 and b == 1:
+        if kind == BINARY and code == ADD:
+            i = whole_vectors(kind, ADD, cursor, &k)
+        elif kind == BINARY and code == MULTIPLY:
+            i = whole_vectors(kind, MULTIPLY, cursor, &k)
+        elif kind == BINARY and code == PRELU:
+            i = whole_vectors(kind, PRELU, cursor, &k)
+        elif kind != BINARY and code == CLIP:
+            i = whole_vectors(kind, CLIP, cursor, &k)
+        elif kind == UNARY and code == LEAKY_RELU:
+            i = whole_vectors(kind, LEAKY_RELU, cursor, &k)
+        elif kind == UNARY and code == HARD_SWISH:
+            i = whole_vectors(kind, HARD_SWISH, cursor, &k)
+        elif kind == UNARY and code == SILU:
+            i = whole_vectors(kind, SILU, cursor, &k)
+        else:
+            i = whole_vectors(kind, code, cursor, &k)
+    while i < count:
+        first = read(cursor.at[1], a, i, count)
+        first = result(
+            kind, code, first, first if kind == UNARY else read(cursor.at[2], b, i, count), &k
+        )
+        write(cursor.at[0], y, i, count, first)
+        i += LANES
+
+
+cdef class Elementwise(Step):
+    cdef Loop loop
+    cdef Constants constants
+    cdef int code
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef Int values = run.samples * self.loop.sample_size
+        cdef int part, parts = team(run, 2.0 * values)
+        for part in prange(parts, schedule="static", num_threads=parts):
+            self.walk(values, part, parts)
+
+    cdef void walk(self, Int values, int part, int parts) noexcept nogil:
+        cdef Cursor cursor
+        begin(&self.loop, &cursor, share(values, part, parts, 16))
+        while cursor.count:
+            self.line(&cursor)
+            next_line(&self.loop, &cursor)
+
+    cdef void line(self, const Cursor* cursor) noexcept nogil:
+        pass
+
+
+@cython.final
+cdef class Unary(Elementwise):
+    def __init__(self, y, x, function, constants):
+        self.loop, self.code = as_loop((y, x)), function
+        self.constants.a, self.constants.b, self.constants.c = constants
+
+    cdef void line(self, const Cursor* cursor) noexcept nogil:
+        compute_line(UNARY, self.code, &self.loop, cursor, self.constants)
+
+
+@cython.final
+cdef class UnaryGradient(Elementwise):
+    def __init__(self, y, at, dy, function, constants):
+        self.loop, self.code = as_loop((y, at, dy)), function
+        self.constants.a, self.constants.b, self.constants.c = constants
+
+    cdef void line(self, const Cursor* cursor) noexcept nogil:
+        compute_line(GRADIENT, self.code, &self.loop, cursor, self.constants)
+
+
+@cython.final
+cdef class Binary(Elementwise):
+    def __init__(self, y, a, b, operation, limits):
+        self.loop, self.code = as_loop((y, a, b)), operation
+        self.constants.a, self.constants.b = limits
+
+    cdef void line(self, const Cursor* cursor) noexcept nogil:
+        compute_line(BINARY, self.code, &self.loop, cursor, self.constants)
+
+
+@cython.final
+cdef class Copy(Elementwise):
+    """The one kernel here whose operands must not overlap."""
+
+    def __init__(self, y, x):
+        self.loop = as_loop((y, x))
+
+    cdef void line(self, const Cursor* cursor) noexcept nogil:
+        cdef Int down = self.loop.strides[0][self.loop.last], _i, count = cursor.count
+        cdef Int along = self.loop.strides[1][self.loop.last]
+        cdef float* y = cursor.at[0]
+        cdef const float* x = cursor.at[1]
+        if down == 1 and along == 1:
+            memcpy(y, x, count * sizeof(float))
+            return
+        if down == 1 and along == 0:
+            while count >= LANES:
+                vstore(y, vsplat(x[0]))
+                y, count = y + LANES, count - LANES
+        for _i in range(count):
+            y[0] = x[0]
+            y, x = y + down, x + along

@@ -1,0 +1,91 @@
+"""Walks operands of one shape and any strides, a line of the last axis at a time."""
+
+from timlcy._kernels.common cimport Int, Span, address
+from timlcy._kernels.simd cimport LANES, vec, vload, vsplat, vstore, vstore_first
+
+cdef enum:
+    AXES = 10  # The samples, then a tensor's own.
+    OPERANDS = 3
+
+
+cdef struct Loop:
+    int last
+    Int sample_size
+    Int sizes[AXES]
+    float* data[OPERANDS]
+    Int strides[OPERANDS][AXES]
+
+
+cdef struct Cursor:
+    Int count, left  # Values in this line, and after it.
+    Int index[AXES]
+    float* at[OPERANDS]
+
+
+cdef inline Loop as_loop(operands) except *:
+    """Missing operands repeat the first."""
+    cdef Loop loop
+    shape = operands[0].shape
+    loop.last, loop.sample_size, loop.sizes[0] = len(shape), 1, 0
+    for axis, size in enumerate(shape, 1):
+        loop.sizes[axis] = size
+        loop.sample_size *= size
+    for index in range(OPERANDS):
+        operand = operands[index if index < len(operands) else 0]
+        loop.data[index] = address(operand)
+        for axis, stride in enumerate((operand.sample, *operand.strides)):
+            loop.strides[index][axis] = stride
+    return loop
+
+
+cdef inline void begin(const Loop* loop, Cursor* cursor, Span values) noexcept nogil:
+    cdef Int rest = values.start, axis, operand
+    for operand in range(OPERANDS):
+        cursor.at[operand] = loop.data[operand]
+    for axis in range(loop.last, -1, -1):
+        cursor.index[axis] = rest % loop.sizes[axis] if axis and rest else rest
+        rest = rest // loop.sizes[axis] if axis and rest else 0
+        for operand in range(OPERANDS):
+            cursor.at[operand] += cursor.index[axis] * loop.strides[operand][axis]
+    cursor.count = min(loop.sizes[loop.last] - cursor.index[loop.last], values.stop - values.start)
+    cursor.left = values.stop - values.start - cursor.count
+
+
+cdef inline void next_line(const Loop* loop, Cursor* cursor) noexcept nogil:
+    """After the last line, the count is 0."""
+    cdef Int axis = loop.last, operand
+    cursor.count = min(loop.sizes[axis], cursor.left)
+    cursor.left -= cursor.count
+    while cursor.count:
+        for operand in range(OPERANDS):
+            cursor.at[operand] += (
+                loop.strides[operand][axis - 1] - cursor.index[axis] * loop.strides[operand][axis]
+            )
+        cursor.index[axis] = 0
+        axis -= 1
+        cursor.index[axis] += 1
+        if cursor.index[axis] != loop.sizes[axis]:
+            return
+
+
+cdef inline vec read(const float* line, Int stride, Int i, Int count) noexcept nogil:
+    cdef float lanes[LANES]
+    cdef Int lane
+    if stride == 1:
+        return vload(line + i)
+    if stride == 0:
+        return vsplat(line[0])
+    for lane in range(LANES):
+        lanes[lane] = line[min(i + lane, count - 1) * stride]
+    return vload(lanes)
+
+
+cdef inline void write(float* line, Int stride, Int i, Int count, vec values) noexcept nogil:
+    cdef float lanes[LANES]
+    cdef Int lane
+    if stride == 1:
+        vstore_first(line + i, values, count - i)
+        return
+    vstore(lanes, values)
+    for lane in range(min(LANES, count - i)):
+        line[(i + lane) * stride] = lanes[lane]

@@ -1,0 +1,280 @@
+"""Batch normalisation and sums over neighbouring channels, on dense (rows, channels) matrices.
+
+A normalisation's `state` is four rows of channels: scale, shift, mean and variance.
+"""
+
+cimport cython
+from cython.parallel cimport prange
+from libc.math cimport sqrt
+from libc.string cimport memset
+
+from timlcy._kernels.common cimport Int, Span, address, share, team
+from timlcy._kernels.executor cimport Run, Step
+from timlcy._kernels.functions cimport between
+from timlcy._kernels.simd cimport (
+    LANES, vadd, vclamp, vec, vfma, vload, vmul, vsplat, vstore_first, vsub, vzero,
+)
+
+cdef enum:
+    SPLITS = 8  # Of a sum over rows. Fixed, so that threads cannot change it.
+    BLOCK = 16  # Rows summed in registers.
+
+
+cdef struct Matrix:
+    const float* x
+    const float* dy
+    const float* state
+    Int rows, channels
+    float low, high
+
+
+cdef inline vec passed(const Matrix* m, vec x, vec dy, Int c) noexcept nogil:
+    """dy where the clamp let the normalised value through."""
+    cdef vec y = vfma(x, vload(m.state + c), vload(m.state + m.channels + c))
+    return between(y, m.low, m.high, dy)
+
+
+cdef inline void sum_rows(
+    bint gradient, Matrix m, Span rows, const float* centre, float* sums
+) noexcept nogil:
+    """Two rows: the sums of g and of g * (x - centre), where g is dy or else x - centre."""
+    cdef Int row, c, first = rows.start
+    cdef vec x, offset, g, plain, weighted
+    memset(sums, 0, 2 * m.channels * sizeof(float))
+    while first < rows.stop:
+        c = 0
+        while c < m.channels:
+            plain, weighted = vzero(), vzero()
+            for row in range(first, min(first + BLOCK, rows.stop)):
+                x = vload(m.x + row * m.channels + c)
+                offset = vsub(x, vload(centre + c))
+                g = passed(&m, x, vload(m.dy + row * m.channels + c), c) if gradient else offset
+                plain, weighted = vadd(plain, g), vfma(g, offset, weighted)
+            vstore_first(sums + c, vadd(vload(sums + c), plain), m.channels - c)
+            weighted = vadd(vload(sums + m.channels + c), weighted)
+            vstore_first(sums + m.channels + c, weighted, m.channels - c)
+            c += LANES
+        first += BLOCK
+
+
+cdef inline Int split_size(Int channels) noexcept nogil:
+    return 2 * channels + 16  # Keeps threads off each other's cache lines.
+
+
+cdef inline double total(const float* sums, Int channels) noexcept nogil:
+    cdef double answer = 0
+    cdef Int split
+    for split in range(SPLITS):
+        answer += sums[split * split_size(channels)]
+    return answer
+
+
+@cython.final
+cdef class Prepare(Step):
+    """Fills the state from the statistics of x or, without x, from `mean` and `variance`."""
+
+    cdef Matrix matrix
+    cdef float* state
+    cdef const float* weight
+    cdef const float* bias
+    cdef const float* mean
+    cdef const float* variance
+    cdef double epsilon
+
+    def __init__(self, x, state, weight, bias, mean, variance, rows, channels, epsilon):
+        self.matrix = Matrix(address(x), NULL, NULL, rows, channels, 0, 0)
+        self.state, self.weight, self.bias = address(state), address(weight), address(bias)
+        self.mean, self.variance, self.epsilon = address(mean), address(variance), epsilon
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef Int c, channels = self.matrix.channels
+        cdef float* mean = self.state + 2 * channels
+        cdef float* variance = self.state + 3 * channels
+        cdef double scale
+        if self.matrix.x:
+            self.measure(run, mean, variance)
+        for c in range(channels):
+            if not self.matrix.x:
+                mean[c], variance[c] = self.mean[c], self.variance[c]
+            scale = (self.weight[c] if self.weight else 1) / sqrt(variance[c] + self.epsilon)
+            self.state[c] = scale
+            self.state[channels + c] = (self.bias[c] if self.bias else 0) - mean[c] * scale
+
+    cdef void measure(self, const Run* run, float* mean, float* variance) noexcept nogil:
+        cdef Int rows = run.samples * self.matrix.rows, channels = self.matrix.channels, c, split
+        cdef int threads = team(run, 2.0 * rows * channels)
+        cdef double offset
+        cdef const float* row
+        # Squares are taken about a rough mean, so that a large one does not swamp them.
+        memset(mean, 0, channels * sizeof(float))
+        for split in range(16):
+            row = self.matrix.x + <Int>(rows * (split * 0.618034 % 1)) * channels
+            for c in range(channels):
+                mean[c] += row[c] / 16
+        for split in prange(SPLITS, schedule="static", num_threads=threads):
+            sum_rows(
+                False, self.matrix, share(rows, split, SPLITS, 1), mean,
+                run.scratch + split * split_size(channels),
+            )
+        for c in range(channels):
+            offset = total(run.scratch + c, channels) / rows
+            mean[c] += offset
+            offset = total(run.scratch + channels + c, channels) / rows - offset * offset
+            variance[c] = 0 if offset < 0 else offset
+
+
+@cython.final
+cdef class Normalise(Step):
+    """y = clamp(x * scale + shift). y may be x."""
+
+    cdef Matrix matrix
+    cdef float* y
+
+    def __init__(self, x, y, state, rows, channels, limits):
+        self.matrix = Matrix(address(x), NULL, address(state), rows, channels, limits[0], limits[1])
+        self.y = address(y)
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef Int rows = run.samples * self.matrix.rows
+        cdef int part, parts = team(run, 2.0 * rows * self.matrix.channels)
+        for part in prange(parts, schedule="static", num_threads=parts):
+            normalise(self.matrix, self.y, share(rows, part, parts, 1))
+
+
+cdef void normalise(Matrix m, float* y, Span rows) noexcept nogil:
+    cdef Int row, c, at
+    cdef vec value, low = vsplat(m.low), high = vsplat(m.high)
+    for row in range(rows.start, rows.stop):
+        c, at = 0, row * m.channels
+        while c < m.channels:
+            value = vfma(vload(m.x + at + c), vload(m.state + c), vload(m.state + m.channels + c))
+            vstore_first(y + at + c, vclamp(value, low, high), m.channels - c)
+            c += LANES
+
+
+@cython.final
+cdef class Gradient(Step):
+    """Overwrites y, which may be dy, with x's gradient, and adds to the weight's and bias's.
+
+    Each of the three may be absent. `measured` says that the state came from this batch.
+    """
+
+    cdef Matrix matrix
+    cdef float* y
+    cdef float* weight
+    cdef float* bias
+    cdef double epsilon
+    cdef bint measured
+
+    def __init__(self, x, dy, y, state, weight, bias, rows, channels, limits, epsilon, measured):
+        self.matrix = Matrix(
+            address(x), address(dy), address(state), rows, channels, limits[0], limits[1]
+        )
+        self.y, self.weight, self.bias = address(y), address(weight), address(bias)
+        self.epsilon, self.measured = epsilon, measured
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef Int rows = run.samples * self.matrix.rows, channels = self.matrix.channels, c, split
+        cdef const float* mean = self.matrix.state + 2 * channels
+        cdef float* terms = run.scratch + SPLITS * split_size(channels)
+        cdef int threads = team(run, 4.0 * rows * channels)
+        cdef double plain, weighted, variance
+        memset(terms, 0, 2 * channels * sizeof(float))
+        if self.measured or self.weight or self.bias:
+            for split in prange(SPLITS, schedule="static", num_threads=threads):
+                sum_rows(
+                    True, self.matrix, share(rows, split, SPLITS, 1), mean,
+                    run.scratch + split * split_size(channels),
+                )
+            for c in range(channels):
+                plain = total(run.scratch + c, channels)
+                weighted = total(run.scratch + channels + c, channels)
+                variance = mean[channels + c] + self.epsilon
+                if self.weight:
+                    self.weight[c] += weighted / sqrt(variance)
+                if self.bias:
+                    self.bias[c] += plain
+                if self.measured:
+                    terms[c], terms[channels + c] = -plain / rows, -weighted / (rows * variance)
+        if self.y:
+            for split in prange(threads, schedule="static", num_threads=threads):
+                send_back(self.matrix, self.y, terms, share(rows, split, threads, 1))
+
+
+cdef void send_back(Matrix m, float* dx, const float* terms, Span rows) noexcept nogil:
+    cdef Int row, c, at
+    cdef vec x, g
+    # Last rows first: the sums have just left them in the cache.
+    for row in range(rows.stop - 1, rows.start - 1, -1):
+        c, at = 0, row * m.channels
+        while c < m.channels:
+            x = vload(m.x + at + c)
+            g = vadd(passed(&m, x, vload(m.dy + at + c), c), vload(terms + c))
+            g = vfma(vsub(x, vload(m.state + 2 * m.channels + c)), vload(terms + m.channels + c), g)
+            vstore_first(dx + at + c, vmul(g, vload(m.state + c)), m.channels - c)
+            c += LANES
+
+
+@cython.final
+cdef class Track(Step):
+    """Moves the running statistics towards those in the state, with the variance unbiased."""
+
+    cdef const float* state
+    cdef float* mean
+    cdef float* variance
+    cdef Int rows, channels
+    cdef double momentum
+
+    def __init__(self, state, mean, variance, rows, channels, momentum):
+        self.state, self.mean, self.variance = address(state), address(mean), address(variance)
+        self.rows, self.channels, self.momentum = rows, channels, momentum
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef Int c, channels = self.channels, rows = run.samples * self.rows
+        # One value a channel, as in a last batch of one, says nothing of the variance.
+        if rows == 1:
+            return
+        for c in range(channels):
+            self.mean[c] += self.momentum * (self.state[2 * channels + c] - self.mean[c])
+            self.variance[c] += self.momentum * (
+                self.state[3 * channels + c] * rows / (rows - 1.0) - self.variance[c]
+            )
+
+
+@cython.final
+cdef class SumChannels(Step):
+    """y[c] = the sum of x[c - before] to x[c + after], within each row. y may be x."""
+
+    cdef const float* x
+    cdef float* y
+    cdef Int rows, channels, before, after
+
+    def __init__(self, x, y, rows, channels, before, after):
+        self.x, self.y, self.rows, self.channels = address(x), address(y), rows, channels
+        self.before, self.after = before, after
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef Int rows = run.samples * self.rows, each = self.before + self.channels + self.after + 32
+        cdef int threads = team(run, 4.0 * rows * self.channels)
+        cdef int part, parts = min(threads, run.scratch_size // (2 * each))
+        for part in prange(parts, schedule="static", num_threads=threads):
+            self.compute(share(rows, part, parts, 1), run.scratch + 2 * part * each, each)
+
+    cdef void compute(self, Span rows, float* padded, Int each) noexcept nogil:
+        cdef Int row, c, tap, channels = self.channels, taps = self.before + self.after + 1
+        cdef float* line
+        cdef vec value
+        memset(padded, 0, 2 * each * sizeof(float))
+        # Each row is copied one turn ahead, since loads across stores just made would stall.
+        for row in range(rows.start, rows.stop + 1):
+            c, line = 0, padded + (row & 1) * each + self.before
+            while row < rows.stop and c < channels:
+                vstore_first(line + c, vload(self.x + row * channels + c), channels - c)
+                c += LANES
+            c, line = 0, padded + (~row & 1) * each
+            while row > rows.start and c < channels:
+                value = vzero()
+                for tap in range(taps):
+                    value = vadd(value, vload(line + c + tap))
+                vstore_first(self.y + (row - 1) * channels + c, value, channels - c)
+                c += LANES

@@ -1,0 +1,149 @@
+"""Updates, in place on parameters as they are packed. Sizes are whole cache lines of floats."""
+
+cimport cython
+from cython.parallel cimport prange
+from libc.math cimport pow, sqrt
+from libc.string cimport memset
+
+from timlcy._kernels.common cimport Int, Span, address, share, team
+from timlcy._kernels.executor cimport Run, Step
+from timlcy._kernels.simd cimport (
+    LANES, vadd, vdiv, vec, vfma, vload, vmul, vsplat, vsqrt, vstore, vsum, vzero,
+)
+
+cdef enum:
+    LINE = 16
+    SPLITS = 16
+
+
+@cython.final
+cdef class Clear(Step):
+    cdef float* y
+    cdef Int size
+
+    def __init__(self, y, size):
+        self.y, self.size = address(y), size
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef int part, parts = team(run, self.size)
+        for part in prange(parts, schedule="static", num_threads=parts):
+            clear(self.y, share(self.size, part, parts, LINE))
+
+
+cdef inline void clear(float* y, Span span) noexcept nogil:
+    memset(y + span.start, 0, (span.stop - span.start) * sizeof(float))
+
+
+@cython.final
+cdef class Norm(Step):
+    """y[0] = the Euclidean norm of x."""
+
+    cdef const float* x
+    cdef float* y
+    cdef Int size
+
+    def __init__(self, x, y, size):
+        self.x, self.y, self.size = address(x), address(y), size
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef double sums[SPLITS]
+        cdef double total = 0
+        cdef int split, threads = team(run, self.size)
+        for split in prange(SPLITS, schedule="static", num_threads=threads):
+            sums[split] = sum_of_squares(self.x, share(self.size, split, SPLITS, LINE))
+        for split in range(SPLITS):
+            total += sums[split]
+        self.y[0] = sqrt(total)
+
+
+cdef double sum_of_squares(const float* x, Span span) noexcept nogil:
+    cdef double total = 0
+    cdef Int stop, i = span.start
+    cdef vec partial
+    while i < span.stop:
+        partial, stop = vzero(), min(i + 32 * LANES, span.stop)
+        while i < stop:
+            partial = vfma(vload(x + i), vload(x + i), partial)
+            i += LANES
+        total += vsum(partial)
+    return total
+
+
+cdef class Update(Step):
+    cdef float* weights
+    cdef const float* gradient
+    cdef Int size
+    cdef double decay
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef int part, parts = team(run, 2.0 * self.size)
+        for part in prange(parts, schedule="static", num_threads=parts):
+            self.update(run, share(self.size, part, parts, LINE))
+
+    cdef void update(self, const Run* run, Span span) noexcept nogil:
+        pass
+
+
+cdef inline vec decayed(const float* gradient, vec scale, vec weight, vec decay) noexcept nogil:
+    return vfma(weight, decay, vmul(vload(gradient), scale))
+
+
+@cython.final
+cdef class SGD(Update):
+    """With `rate_first` the rate applies before the momentum, as in Caffe; else after."""
+
+    cdef float* velocity
+    cdef double momentum, rate_factor
+    cdef bint rate_first
+
+    def __init__(self, weights, gradient, velocity, size, momentum, decay, rate_factor, rate_first):
+        self.weights, self.gradient = address(weights), address(gradient)
+        self.velocity, self.size, self.momentum = address(velocity), size, momentum
+        self.decay, self.rate_factor, self.rate_first = decay, rate_factor, rate_first
+
+    cdef void update(self, const Run* run, Span span) noexcept nogil:
+        cdef double rate = run.rate * self.rate_factor, early = rate if self.rate_first else 1
+        cdef vec scale = vsplat(early * run.gradient_scale), decay = vsplat(early * self.decay)
+        cdef vec late = vsplat(-1 if self.rate_first else -rate), momentum = vsplat(self.momentum)
+        cdef vec weight, change
+        cdef Int i = span.start
+        while i < span.stop:
+            weight = vload(self.weights + i)
+            change = decayed(self.gradient + i, scale, weight, decay)
+            if self.velocity:
+                change = vfma(momentum, vload(self.velocity + i), change)
+                vstore(self.velocity + i, change)
+            vstore(self.weights + i, vfma(late, change, weight))
+            i += LANES
+
+
+@cython.final
+cdef class Adam(Update):
+    cdef float* mean
+    cdef float* square
+    cdef double first, second, epsilon
+
+    def __init__(self, weights, gradient, mean, square, size, betas, epsilon, decay):
+        self.weights, self.gradient = address(weights), address(gradient)
+        self.mean, self.square, self.size = address(mean), address(square), size
+        self.first, self.second = betas
+        self.epsilon, self.decay = epsilon, decay
+
+    cdef void update(self, const Run* run, Span span) noexcept nogil:
+        cdef vec rate = vsplat(-run.rate / (1 - pow(self.first, run.step + 1)))
+        cdef vec unbias = vsplat(1 / sqrt(1 - pow(self.second, run.step + 1)))
+        cdef vec scale = vsplat(run.gradient_scale), decay = vsplat(self.decay)
+        cdef vec first = vsplat(self.first), first_rest = vsplat(1 - self.first)
+        cdef vec second = vsplat(self.second), second_rest = vsplat(1 - self.second)
+        cdef vec weight, g, mean, square
+        cdef Int i = span.start
+        while i < span.stop:
+            weight = vload(self.weights + i)
+            g = decayed(self.gradient + i, scale, weight, decay)
+            mean = vfma(first, vload(self.mean + i), vmul(first_rest, g))
+            square = vfma(second, vload(self.square + i), vmul(second_rest, vmul(g, g)))
+            vstore(self.mean + i, mean)
+            vstore(self.square + i, square)
+            square = vadd(vmul(vsqrt(square), unbias), vsplat(self.epsilon))
+            vstore(self.weights + i, vfma(rate, vdiv(mean, square), weight))
+            i += LANES

@@ -1,0 +1,184 @@
+"""Max pooling. The first maximum in row order wins, and padding and NaN never do."""
+
+cimport cython
+from cython.parallel cimport prange
+from libc.float cimport FLT_MAX
+from libc.stdint cimport uint8_t
+from libc.string cimport memset
+
+from timlcy._kernels.common cimport (
+    Int, Map, Place, Span, Window, address, as_map, as_window, move_on, pixel_at, place_of, share,
+    taps_inside, team,
+)
+from timlcy._kernels.executor cimport Run, Step
+from timlcy._kernels.simd cimport (
+    LANES, ivec, vadd, vec, vequal, vfence, vgreater, vlarger, vload, vload_bytes, vload_next,
+    vselect, vsplat, vstore_bytes, vstore_first, vzero,
+)
+
+
+cdef struct Pooling:
+    # Winners are dense, and hold 1 + the winning tap, or 0: as bytes if that fits, else floats.
+    Map x, y
+    Window window
+    float* winners
+    bint narrow
+
+
+cdef struct Patch:
+    # The taps of one output pixel that fall inside the map, and where the first of them lies.
+    float* corner
+    Span rows, columns
+
+
+cdef Pooling as_pooling(x, y, winners, window) except *:
+    return Pooling(as_map(x), as_map(y), as_window(window), address(winners), window.taps < 256)
+
+
+cdef inline Patch patch_at(const Pooling* p, Int image, Int row, Int column) noexcept nogil:
+    cdef const Window* w = &p.window
+    cdef Int top = row * w.row_stride - w.top, left = column * w.column_stride - w.left
+    cdef Patch patch
+    patch.rows = taps_inside(top, w.rows, w.row_gap, p.x.rows)
+    patch.columns = taps_inside(left, w.columns, w.column_gap, p.x.columns)
+    if patch.rows.start == patch.rows.stop or patch.columns.start == patch.columns.stop:
+        return Patch(p.x.data, Span(0, 0), Span(0, 0))
+    patch.corner = pixel_at(
+        &p.x, image, top + patch.rows.start * w.row_gap, left + patch.columns.start * w.column_gap
+    )
+    return patch
+
+
+cdef inline void largest(
+    Int rows, Int columns, const float* x, Int row_step, Int step, float* y, Int channels
+) noexcept nogil:
+    cdef Int c = 0, row, _column
+    cdef const float* reading
+    cdef vec best, lowest = vsplat(-FLT_MAX)
+    while c < channels:
+        best = lowest
+        for row in range(rows):
+            reading = x + row * row_step + c
+            for _column in range(columns):
+                best = vlarger(vload_next(&reading, step), best)
+        vstore_first(y + c, best, channels - c)
+        c += LANES
+
+
+cdef inline void largest_and_where(
+    Int rows, Int columns, const Pooling* p, const Patch* patch, Int row_step, Int step,
+    float* y, Int at,
+) noexcept nogil:
+    cdef Int c = 0, row, column, channels = p.y.channels, width = p.window.columns
+    cdef Int first = 1 + patch.rows.start * width + patch.columns.start
+    cdef vec best, winner, value
+    while c < channels:
+        best, winner = vsplat(-FLT_MAX), vzero()
+        for row in range(rows):
+            for column in range(columns):
+                value = vload(patch.corner + row * row_step + column * step + c)
+                winner = vselect(vgreater(value, best), vsplat(first + row * width + column), winner)
+                best = vlarger(value, best)
+        vstore_first(y + c, best, channels - c)
+        if p.narrow:
+            vstore_bytes(<uint8_t*>p.winners + at + c, winner, channels - c)
+        else:
+            vstore_first(p.winners + at + c, winner, channels - c)
+        c += LANES
+
+
+cdef inline void pool_pixel(
+    Int rows, Int columns, const Pooling* p, const Patch* patch, float* y, Int pixel
+) noexcept nogil:
+    cdef Int row_step = min(p.window.row_gap, p.x.rows) * p.x.row
+    cdef Int step = min(p.window.column_gap, p.x.columns) * p.x.pixel
+    if p.winners:
+        largest_and_where(rows, columns, p, patch, row_step, step, y, pixel * p.y.channels)
+    else:
+        largest(rows, columns, patch.corner, row_step, step, y, p.y.channels)
+
+
+@cython.final
+cdef class MaxPool(Step):
+    cdef Pooling pooling
+
+    def __init__(self, x, y, winners, window):
+        self.pooling = as_pooling(x, y, winners, window)
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef const Map* y = &self.pooling.y
+        cdef Int pixels = run.samples * y.images * y.rows * y.columns
+        cdef int part, parts = team(run, 8.0 * pixels * y.channels)
+        for part in prange(parts, schedule="static", num_threads=parts):
+            self.compute(share(pixels, part, parts, 1))
+
+    cdef void compute(self, Span pixels) noexcept nogil:
+        cdef Pooling p = self.pooling
+        cdef Place place = place_of(pixels.start, p.y.rows, p.y.columns)
+        cdef Int pixel, rows, columns
+        cdef Patch patch
+        cdef float* y
+        vfence()
+        for pixel in range(pixels.start, pixels.stop):
+            patch = patch_at(&p, place.image, place.row, place.column)
+            rows = patch.rows.stop - patch.rows.start
+            columns = patch.columns.stop - patch.columns.start
+            y = pixel_at(&p.y, place.image, place.row, place.column)
+            if rows == 2 and columns == 2:
+                pool_pixel(2, 2, &p, &patch, y, pixel)
+            elif rows == 3 and columns == 3:
+                pool_pixel(3, 3, &p, &patch, y, pixel)
+            else:
+                pool_pixel(rows, columns, &p, &patch, y, pixel)
+            move_on(&place, 1, p.y.rows, p.y.columns)
+
+
+@cython.final
+cdef class MaxPoolGradient(Step):
+    """Overwrites the dense dx with each dy, sent to its winner."""
+
+    cdef Pooling pooling
+
+    def __init__(self, dx, dy, winners, window):
+        self.pooling = as_pooling(dx, dy, winners, window)
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef Int image, images = run.samples * self.pooling.y.images
+        cdef int threads = team(run, 4.0 * images * self.pooling.x.image)
+        for image in prange(images, schedule="static", num_threads=threads):
+            self.compute(image)
+
+    cdef void compute(self, Int image) noexcept nogil:
+        cdef Pooling p = self.pooling
+        cdef Int row, column, at = image * p.y.rows * p.y.columns * p.y.channels
+        cdef Int cleared = 0, reached
+        cdef Patch patch
+        for row in range(p.y.rows):
+            # Rows are cleared just before their first use, while they are wanted in the cache.
+            reached = row * p.window.row_stride - p.window.top + p.window.rows * p.window.row_gap
+            reached = p.x.rows if row + 1 == p.y.rows else min(max(reached, cleared), p.x.rows)
+            memset(pixel_at(&p.x, image, cleared, 0), 0, (reached - cleared) * p.x.row * sizeof(float))
+            cleared = reached
+            for column in range(p.y.columns):
+                patch = patch_at(&p, image, row, column)
+                send_back(&p, &patch, pixel_at(&p.y, image, row, column), at)
+                at += p.y.channels
+
+
+cdef inline void send_back(
+    const Pooling* p, const Patch* patch, const float* dy, Int at
+) noexcept nogil:
+    cdef Int c = 0, row, column, channels = p.y.channels
+    cdef vec winner, delta
+    cdef ivec won
+    cdef float* dx
+    while c < channels:
+        winner = vload_bytes(<uint8_t*>p.winners + at + c) if p.narrow else vload(p.winners + at + c)
+        delta = vload(dy + c)
+        for row in range(patch.rows.start, patch.rows.stop):
+            dx = patch.corner + (row - patch.rows.start) * p.window.row_gap * p.x.row + c
+            for column in range(patch.columns.start, patch.columns.stop):
+                won = vequal(winner, vsplat(1 + row * p.window.columns + column))
+                vstore_first(dx, vadd(vload(dx), vselect(won, delta, vzero())), channels - c)
+                dx += min(p.window.column_gap, p.x.columns) * p.x.pixel
+        c += LANES

@@ -1,0 +1,59 @@
+"""include/timlcy/simd.h and tile.h, which say what each of these does."""
+
+from libc.stdint cimport uint8_t
+
+cdef extern from "timlcy/simd.h" nogil:
+    enum:
+        LANES
+    ctypedef struct vec:
+        pass
+    ctypedef struct ivec:
+        pass
+
+    vec vzero()
+    vec vsplat(float x)
+    vec vload(const float* p)
+    vec vload_next(const float** p, Py_ssize_t stride)
+    vec vload_bytes(const uint8_t* p)
+    void vstore(float* p, vec x)
+    void vstore_next(float** p, Py_ssize_t stride, vec x)
+    void vstore_first(float* p, vec x, Py_ssize_t count)
+    void vstore_bytes(uint8_t* p, vec x, Py_ssize_t count)
+    void vfence()
+    vec vadd(vec a, vec b)
+    vec vsub(vec a, vec b)
+    vec vmul(vec a, vec b)
+    vec vdiv(vec a, vec b)
+    vec vfma(vec a, vec b, vec c)
+    vec vmax(vec a, vec b)
+    vec vmin(vec a, vec b)
+    vec vlarger(vec x, vec best)
+    vec vclamp(vec x, vec low, vec high)
+    vec vabs(vec x)
+    vec vsqrt(vec x)
+    vec vtwo_to(vec n)
+    ivec vgreater(vec a, vec b)
+    ivec vequal(vec a, vec b)
+    vec vselect(ivec mask, vec a, vec b)
+    vec vfirst(vec x, Py_ssize_t count, vec rest)
+    float vlane(vec x, int lane)
+    float vsum(vec x)
+    void prefetch "__builtin_prefetch"(const void* p)
+
+cdef extern from "timlcy/tile.h" nogil:
+    enum:
+        PANEL
+        TILE_ROWS
+    ctypedef struct Product:
+        const float* a
+        const float* b
+        const float* bias
+        const float* start
+        float* c
+        Py_ssize_t a_stride, start_stride, c_stride
+        Py_ssize_t rows, columns, depth
+        const float* limits
+        const float* ahead
+
+    void multiply(const Product* product)
+    void multiply_transposed(const Product* product)

@@ -1,0 +1,69 @@
+"""Functions of a vector, right for huge and infinite arguments, and NaN for NaN."""
+
+from libc.math cimport INFINITY
+
+from timlcy._kernels.simd cimport (
+    vabs, vadd, vclamp, vdiv, vec, vfma, vgreater, vmul, vselect, vsplat, vsub, vtwo_to, vzero,
+)
+
+
+cdef inline vec horner(vec x, vec rest, float coefficient) noexcept nogil:
+    return vfma(rest, x, vsplat(coefficient))
+
+
+cdef inline vec vnegative(vec x) noexcept nogil:
+    return vmul(x, vsplat(-1))
+
+
+cdef inline vec if_positive(vec x, vec then, vec otherwise) noexcept nogil:
+    return vselect(vgreater(x, vzero()), then, otherwise)
+
+
+cdef inline vec small_expm1(vec r) noexcept nogil:
+    """exp(r) - 1 for |r| up to log(2) / 2, by Taylor's series."""
+    cdef vec p = horner(r, horner(r, vsplat(1 / 5040.0), 1 / 720.0), 1 / 120.0)
+    p = horner(r, horner(r, horner(r, p, 1 / 24.0), 1 / 6.0), 0.5)
+    return vfma(p, vmul(r, r), r)
+
+
+cdef inline vec vexp(vec x) noexcept nogil:
+    cdef vec rounder = vsplat(12582912)  # 1.5 * 2**23: adding it drops a float's fraction.
+    cdef vec bounded = vclamp(x, vsplat(-88), vsplat(89))
+    cdef vec n = vsub(vfma(bounded, vsplat(1.4426950408889634), rounder), rounder)
+    n = vclamp(n, vsplat(-126), vsplat(127))
+    # log(2) in two parts, of which the first has few enough bits to multiply exactly.
+    cdef vec r = vfma(n, vsplat(2.1219444005469057e-4), vfma(n, vsplat(-0.693359375), bounded))
+    return vmul(vadd(small_expm1(r), vsplat(1)), vtwo_to(n))
+
+
+cdef inline vec vexpm1(vec x) noexcept nogil:
+    return vselect(vgreater(vsplat(0.34), vabs(x)), small_expm1(x), vsub(vexp(x), vsplat(1)))
+
+
+cdef inline vec vsigmoid(vec x) noexcept nogil:
+    return vdiv(vsplat(1), vadd(vsplat(1), vexp(vnegative(x))))
+
+
+cdef inline vec vtanh(vec x) noexcept nogil:
+    cdef vec e = vexpm1(vmul(vabs(x), vsplat(-2)))
+    cdef vec negative = vdiv(e, vadd(e, vsplat(2)))
+    return if_positive(x, vnegative(negative), negative)
+
+
+cdef inline vec verf(vec x) noexcept nogil:
+    """Abramowitz and Stegun's 7.1.26, and Taylor's series near 0, where that loses digits."""
+    cdef vec square = vmul(x, x), t = vdiv(vsplat(1), horner(vabs(x), vsplat(0.3275911), 1))
+    cdef vec p = horner(t, horner(t, vsplat(1.061405429), -1.453152027), 1.421413741)
+    p = vmul(t, horner(t, horner(t, p, -0.284496736), 0.254829592))
+    cdef vec negative = vfma(p, vexp(vnegative(square)), vsplat(-1))
+    p = horner(square, horner(square, horner(square, vsplat(-1 / 42.0), 0.1), -1 / 3.0), 1)
+    return vselect(
+        vgreater(vsplat(0.06), square),
+        vmul(vmul(x, vsplat(1.1283791670955126)), p),
+        if_positive(x, vnegative(negative), negative),
+    )
+
+
+cdef inline vec gated(vec x, vec gate) noexcept nogil:
+    """x * gate, for a gate that falls to 0 faster than x falls to minus infinity."""
+    return vmul(vclamp(x, vsplat(-1e30), vsplat(INFINITY)), gate)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
@@ -83,7 +84,7 @@ def real_array(what: str, value: Any) -> NDArray[Any]:
 def seed(value: Any) -> int:
     """The seed given, or a fresh one for None."""
     if value is None:
-        return int(np.random.default_rng().integers(2**63))
+        return int.from_bytes(os.urandom(7), "little")
     return integer("seed", value, 0, 2**64 - 1)
 
 

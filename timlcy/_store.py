@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 import zlib
@@ -112,7 +113,7 @@ class Filler(Source):
     def __init__(self, shape: Shape, a: float = 0, b: float = 0, *, normal: bool = False) -> None:
         self.shape = shape
         self.a, self.b, self.normal = a, b, normal
-        self.seed: tuple[int, ...] = (0,)
+        self.seed: tuple[int, ...] = ()
 
     def span(self, start: int, stop: int) -> Floats:
         values = np.full(stop - start, self.a, np.float32)
@@ -158,10 +159,10 @@ class Store:
         return sum(source.resident for source in self.sources.values())
 
     def seed(self, seed: int) -> None:
-        """Fix every value that is still to be drawn."""
+        """Fix every value that no seed has fixed yet."""
         for index, (name, source) in enumerate(self.sources.items()):
-            if isinstance(source, Filler):
-                self[name] = fresh = Filler(source.shape, source.a, source.b, normal=source.normal)
+            if isinstance(source, Filler) and not source.seed:
+                self.sources[name] = fresh = copy.copy(source)
                 fresh.seed = (seed, index)
 
     def copy(self) -> Store:

@@ -1,0 +1,111 @@
+"""Lifetimes and offsets in the pool.
+
+A buffer lives from the first call that touches it to the last. One that a call can write in the
+place of an input that dies there takes that input's block. Blocks are then placed largest first,
+each in the lowest gap that no block alive at the same time occupies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from timlcy._primitives.held import Held
+from timlcy._primitives.op import Call
+from timlcy._primitives.views import Buffer
+
+LINE = 16  # Floats in a cache line, to which every buffer is aligned.
+
+
+def whole_lines(floats: int) -> int:
+    return -(-floats // LINE) * LINE
+
+
+class Forget(NamedTuple):
+    """In a timeline: these buffers are about to be computed again, perhaps somewhere else."""
+
+    buffers: Sequence[Buffer]
+
+
+Timeline = Sequence[Call | Forget]
+
+
+class Block:
+    __slots__ = ("first", "host", "last", "layer", "offset", "size")
+
+    def __init__(self, size: int, first: int, layer: str) -> None:
+        self.size, self.first, self.last, self.layer = size, first, first, layer
+        self.host = self  # The block whose place it takes.
+        self.offset = 0
+
+
+class Arena:
+    """`inputs` are written before the first call, and `outputs` read after the last."""
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        samples: int,
+        inputs: Collection[Buffer],
+        outputs: Collection[Buffer],
+    ) -> None:
+        self.calls: list[Call] = []
+        self.bindings: list[dict[Buffer, Block]] = []
+        current = {b: Block(whole_lines(b.floats(samples)), 0, "input") for b in inputs}
+        self.ends = dict(current)  # Where the inputs and outputs lie.
+        blocks = list(current.values())
+        for entry in timeline:
+            if isinstance(entry, Forget):
+                for buffer in entry.buffers:
+                    current.pop(buffer, None)
+                continue
+            time, binding = len(self.calls), {}
+            for buffer in entry.reads + entry.writes:
+                if not isinstance(buffer, Held):
+                    if buffer not in current:
+                        current[buffer] = Block(whole_lines(buffer.floats(samples)), time, entry.layer)
+                        blocks.append(current[buffer])
+                    binding[buffer] = current[buffer]
+                    current[buffer].last = time
+            self.calls.append(entry)
+            self.bindings.append(binding)
+        for buffer in outputs:
+            self.ends[buffer] = current[buffer]
+            current[buffer].last = len(self.calls)
+        self._work_in_place()
+        self.blocks = [block for block in blocks if block.host is block]
+
+    def _work_in_place(self) -> None:
+        for time, (call, binding) in enumerate(zip(self.calls, self.bindings)):
+            for buffer in call.overwritable:
+                source, result = binding.get(buffer), binding.get(call.writes[0])
+                if source and result and source.host.last == time == result.first:
+                    result.host = source.host
+                    result.host.last = result.last
+                    break
+
+    def live(self) -> list[int]:
+        """The floats in use during each call."""
+        changes = [0] * (len(self.calls) + 2)
+        for block in self.blocks:
+            changes[block.first] += block.size
+            changes[block.last + 1] -= block.size
+        return list(accumulate(changes[:-1]))
+
+    def place(self) -> int:
+        """Give each block its offset, and return the pool's size in floats."""
+        blocks = sorted(self.blocks, key=lambda block: (-block.size, block.first - block.last))
+        first, last, size = np.array([(b.first, b.last, b.size) for b in blocks], np.int64).T.copy()
+        offsets = np.zeros_like(size)
+        for index, block in enumerate(blocks[1:], 1):
+            rivals = np.flatnonzero((first[:index] <= block.last) & (last[:index] >= block.first))
+            if rivals.size:
+                rivals = rivals[np.argsort(offsets[rivals], kind="stable")]
+                tops = np.maximum.accumulate(offsets[rivals] + size[rivals])
+                floors = np.concatenate([[0], tops])
+                gaps = np.flatnonzero(offsets[rivals] - floors[:-1] >= block.size)
+                offsets[index] = block.offset = int(floors[gaps[0] if gaps.size else -1])
+        return int((offsets + size).max())

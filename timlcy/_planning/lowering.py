@@ -1,0 +1,28 @@
+"""Walks a graph, letting each layer emit its ops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from timlcy._errors import Error
+from timlcy._graph import Graph
+from timlcy._primitives.builder import Builder
+from timlcy._primitives.views import View
+
+
+def lower(graph: Graph, builder: Builder, results: Sequence[str]) -> dict[str, View]:
+    """Each layer's output. Where the builder fuses, only the results are sure to hold theirs."""
+    needed = graph.ancestors(results)
+    nodes = [node for node in graph.nodes.values() if node.name in needed]
+    readers = Counter([*results, *(source for node in nodes for source in node.inputs)])
+    views: dict[str, View] = {}
+    for node in nodes:
+        builder.layer = node.name
+        try:
+            view = node.layer._lower(builder, node, *(views[source] for source in node.inputs))
+        except Error as error:
+            raise type(error)(f"layer {node.name!r}: {error}") from None
+        assert view.shape == node.shape
+        views[node.name] = builder.keep(view) if readers[node.name] > 1 else view
+    return views

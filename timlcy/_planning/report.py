@@ -1,0 +1,48 @@
+"""What `Network.memory` gives."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+def format_bytes(count: int) -> str:
+    for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count} B"
+
+
+class LayerMemory(NamedTuple):
+    """A layer's nominal bytes at the maximum batch size, before any sharing."""
+
+    name: str
+    forward: int
+    backward: int
+    params: int
+
+
+class Memory:
+    """A plan's bytes, leaving out Python itself and the caller's data. Printing gives a table."""
+
+    def __init__(self, params: int, pool: int, scratch: int, layers: list[LayerMemory]) -> None:
+        self.params, self.pool, self.scratch, self.layers = params, pool, scratch, layers
+
+    @property
+    def total(self) -> int:
+        return self.params + self.pool + self.scratch
+
+    def __repr__(self) -> str:
+        width = max(len(name) for name in ("scratch", *(layer.name for layer in self.layers)))
+        rows = [("layer", "forward", "backward", "params")]
+        rows += [(layer.name, *map(format_bytes, layer[1:])) for layer in self.layers]  # type: ignore[misc]
+        lines = [name.ljust(width) + "".join(f"{cell:>12}" for cell in cells) for name, *cells in rows]
+        totals = [
+            f"{name:<{width}}{format_bytes(getattr(self, name)):>12}  {meaning}".rstrip()
+            for name, meaning in (
+                ("params", "weights as held, labels, gradients and optimiser state"),
+                ("pool", "feature maps and deltas as placed"),
+                ("scratch", "the kernels' working space"),
+                ("total", ""),
+            )
+        ]
+        return "\n".join([*lines, "-" * len(lines[0]), *totals])

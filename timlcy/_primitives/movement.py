@@ -1,0 +1,102 @@
+"""Copies, made only where no view will do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from timlcy._primitives.builder import Builder
+from timlcy._primitives.elementwise import scalar, walk
+from timlcy._primitives.op import Call, Op
+from timlcy._primitives.views import NHWC, Buffer, View, usual_order
+from timlcy._primitives.window import Window
+from timlcy._store import Shape
+
+if TYPE_CHECKING:
+    from timlcy._primitives.tape import Tape
+
+
+class Copy(Op):
+    window, movable = Window(), True
+
+    def calls(self) -> list[Call]:
+        y, x = walk(self.y, *self.inputs, long_lines=True)
+        return [Call("elementwise.Copy", {"y": y}, {"x": x}, {})]
+
+    def backward(self, tape: Tape, dy: View) -> None:
+        tape.add(self.inputs[0], dy)
+
+
+def copy(builder: Builder, x: View, order: Sequence[int]) -> View:
+    return builder.emit(Copy(builder.new(x.shape, order), x))
+
+
+def fill(builder: Builder, y: View, value: float) -> None:
+    builder.emit(Copy(y, scalar(value)))
+
+
+def dense(builder: Builder, x: View, order: Sequence[int]) -> View:
+    """x as the whole of a buffer, with its axes lying in this order."""
+    return x if x.lies_like(Buffer(x.size).view(x.shape, order)) else copy(builder, x, order)
+
+
+def as_map(builder: Builder, x: View) -> View:
+    if x.is_map:
+        return x
+    if ("map", x) not in builder.origins:
+        builder.origins["map", x] = builder.keep(copy(builder, x, NHWC))
+    return builder.origins["map", x]
+
+
+def reshape(builder: Builder, x: View, shape: Shape) -> View:
+    y = x.try_reshape(shape)
+    if y is None:
+        # A channel shuffle or depth-to-space can go straight into the layout of a map.
+        y = builder.new(shape, usual_order(shape))
+        if not y.try_reshape(x.shape):
+            y = builder.new(shape, range(len(shape)))
+        builder.emit(Copy(y.reshape(x.shape), x))
+        builder.origins["reshaped", y] = x
+    return y
+
+
+def before_flattening(builder: Builder, x: View) -> View:
+    """What x was copied from to flatten it. A linear layer permutes its weights instead."""
+    source = builder.origins.get(("reshaped", x), x)
+    return source if source.shape[0] == x.shape[0] else x
+
+
+def expand(builder: Builder, x: View, shape: Shape) -> View:
+    return builder.emit(Copy(builder.new(shape), x))
+
+
+def concatenate(builder: Builder, parts: Sequence[View], axis: int, shape: Shape) -> View:
+    y, start = builder.new(shape, max(parts, key=lambda part: part.size).order), 0
+    for part in parts:
+        place = y.slice(axis, range(start, start + part.shape[axis]))
+        op = builder.producer(part) if builder.level == 3 else None
+        if op and op.movable and op.y == part and place.is_map:
+            op.y = place
+        else:
+            builder.emit(Copy(place, part))
+        start += part.shape[axis]
+    return builder.keep(y)
+
+
+def pad(builder: Builder, x: View, margins: Sequence[tuple[int, int]], value: float) -> View:
+    if not any(map(any, margins)):
+        return x
+    y = inside = builder.new(tuple(size + sum(m) for size, m in zip(x.shape, margins)), x.order)
+    for axis, (before, _) in enumerate(margins):
+        inside = inside.slice(axis, range(before, before + x.shape[axis]))
+    fill(builder, y, value)
+    builder.emit(Copy(inside, x))
+    if value == 0 and len(margins) == 4 and not any(margins[0] + margins[1]):
+        (top, bottom), (left, right) = margins[2:]
+        builder.origins["padded", y] = x, (top, left, bottom, right)
+    return builder.keep(y)
+
+
+def without_zero_border(builder: Builder, x: View) -> tuple[View, Shape]:
+    """What x was padded from, and by how much. A convolution can do that as it goes."""
+    return builder.origins.get(("padded", x), (x, (0, 0, 0, 0)))

@@ -1,0 +1,112 @@
+"""An Op is one primitive of a network; a Call is one kernel with the buffers that it touches."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from timlcy._primitives.views import View
+from timlcy._primitives.window import Window
+
+if TYPE_CHECKING:
+    from timlcy._primitives.tape import Tape
+
+Limits = tuple[float, float]
+UNLIMITED: Limits = (-math.inf, math.inf)
+
+
+class Call:
+    """`kernel` names a step class. Operands and settings are its constructor's arguments."""
+
+    def __init__(
+        self,
+        kernel: str,
+        writes: dict[str, View | None],
+        reads: dict[str, View | None],
+        settings: dict[str, Any],
+        *,
+        in_place: tuple[str, ...] = (),
+        scratch: tuple[int, int] = (0, 0),
+        cycles: float = 0,
+        multiply_adds: int = 0,
+        detail: str = "",
+    ) -> None:
+        self.kernel, self.operands, self.settings = kernel, writes | reads, settings
+        self.writes = [view.buffer for view in writes.values() if view]
+        self.reads = [view.buffer for view in reads.values() if view]
+        self.scratch = scratch  # Floats that all threads share, and floats for each.
+        self.cycles = cycles  # An estimate for the whole run, where moving its operands is not one.
+        self.multiply_adds = multiply_adds  # For each sample, as a direct computation counts them.
+        self.detail = detail
+        self.layer = ""
+        # The buffers in whose place "y" may be written, if this call is the last to read them.
+        y = writes.get("y")
+        self.overwritable = [
+            view.buffer
+            for name in in_place
+            if (view := reads[name])
+            and y
+            and y.size == y.buffer.size == view.buffer.size
+            and all(
+                role in in_place and other.lies_like(y)
+                for role, other in reads.items()
+                if other and other.buffer is view.buffer
+            )
+        ]
+
+
+class Op:
+    """Computes y from its inputs. Several ops may each write a part of one buffer."""
+
+    # Set where it can compute any band of y's rows. The first input is read through this window,
+    # and the others row for row.
+    window: Window | None = None
+    rows_at_once = 1
+    # Set where it can clamp its result, and so take in a ReLU that follows.
+    limits: Limits | None = None
+    # Whether its backward pass accounts for that clamp. If not, the tape does.
+    undoes_clamp = False
+    # Whether y may be moved into part of a wider map, as concatenation in place does.
+    movable = False
+    layer = ""
+
+    def __init__(self, y: View, *inputs: View) -> None:
+        self.y, self.inputs = y, list(inputs)
+
+    def learnt(self) -> list[View]:
+        """Parameters that get a gradient and are not among the inputs."""
+        return []
+
+    def calls(self) -> list[Call]:
+        raise NotImplementedError
+
+    def backward(self, tape: Tape, dy: View) -> None:
+        """Emit the ops that compute each wanted gradient, and hand their results to the tape."""
+        raise NotImplementedError
+
+    def updates(self) -> list[Call]:
+        """What it changes when a training step is accepted."""
+        return []
+
+    def absorb_sum(self, other: View) -> bool:
+        return False
+
+    def absorb_affine(self, stage: tuple[Any, ...]) -> bool:
+        return False
+
+    def labelled_calls(self) -> list[Call]:
+        calls = self.calls()
+        for call in calls:
+            call.layer = self.layer
+        return calls
+
+
+class Fixed(Op):
+    """Calls that need no gradient of their own: mostly parts of a backward pass."""
+
+    def __init__(self, y: View, *calls: Call) -> None:
+        super().__init__(y)
+        self._calls = list(calls)
+
+    def calls(self) -> list[Call]:
+        return self._calls

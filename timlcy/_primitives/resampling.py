@@ -1,0 +1,71 @@
+"""Each output along one axis as a weighted sum of a few inputs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlcy import _limits
+from timlcy._errors import UnsupportedError
+from timlcy._primitives import movement
+from timlcy._primitives.builder import Builder
+from timlcy._primitives.held import Table
+from timlcy._primitives.op import Call, Op
+from timlcy._primitives.views import View
+
+if TYPE_CHECKING:
+    from timlcy._primitives.tape import Tape
+
+Array = NDArray[Any]
+
+
+def check_table_size(outputs: int, taps: int) -> None:
+    if outputs * taps > _limits.TABLE_ENTRIES:
+        raise UnsupportedError(
+            f"it needs {outputs} outputs of {taps} taps along one axis, "
+            f"and the limit is {_limits.TABLE_ENTRIES} taps in all"
+        )
+
+
+class Resample(Op):
+    """y[outputs[i]] += weights[i] * x[sources[i]]. Exchanging the two gives the gradient."""
+
+    def __init__(
+        self, y: View, x: View, axis: int, outputs: Array, sources: Array, weights: Array
+    ) -> None:
+        super().__init__(y, x)
+        self.axis, self.outputs, self.sources, self.weights = axis, outputs, sources, weights
+
+    def calls(self) -> list[Call]:
+        (x,), y = self.inputs, self.y
+        old, new = x.shape[self.axis], y.shape[self.axis]
+        inner = (x if old > 1 else y).strides[self.axis]
+        order = np.argsort(self.outputs, kind="stable")
+        starts = np.searchsorted(self.outputs[order], np.arange(new + 1))
+        taps = np.stack([self.sources[order], self.weights[order].view(np.int32)], axis=1)
+        table = Table(np.concatenate([starts, taps.ravel()]).astype(np.int32)).view()
+        settings = {"shape": (y.size // (new * inner), old, new, inner)}
+        return [Call("resample.Resample", {"y": y}, {"x": x, "table": table}, settings)]
+
+    def backward(self, tape: Tape, dy: View) -> None:
+        (x,) = self.inputs
+        dx = x.on(tape.builder.new(x.shape).buffer)
+        op = Resample(dx, dy, self.axis, self.sources, self.outputs, self.weights)
+        tape.add(x, tape.builder.emit(op))
+
+
+def resample(builder: Builder, x: View, axis: int, taps: Array, weights: Array) -> View:
+    """Taps and weights are (outputs, taps of each). A tap of weight 0 is never read."""
+    order = x.order
+    x = movement.dense(builder, x, order)
+    y = builder.new((*x.shape[:axis], len(taps), *x.shape[axis + 1 :]), order)
+    used = np.nonzero(weights)
+    sources = taps[used].astype(np.int32)
+    assert not sources.size or 0 <= sources.min() <= sources.max() < x.shape[axis]
+    return builder.emit(Resample(y, x, axis, used[0], sources, weights[used].astype(np.float32)))
+
+
+def pick(builder: Builder, x: View, axis: int, indices: Array) -> View:
+    return resample(builder, x, axis, indices[:, None], np.ones((len(indices), 1)))

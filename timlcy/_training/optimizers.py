@@ -1,0 +1,103 @@
+"""Update rules. An optimiser holds only settings; its state belongs to the trainer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from timlcy import _checks
+from timlcy._errors import ArgumentError
+from timlcy._primitives.op import Call
+from timlcy._primitives.views import View
+
+Rate = float | Callable[[int], float]
+
+
+class Optimizer:
+    """`rate` is a number, or a function of the step counted from 0. It can be set at any time."""
+
+    def __init__(self, rate: Rate, weight_decay: float) -> None:
+        self.rate = rate if callable(rate) else _checks.number("rate", rate, 0)
+        self._weight_decay = _checks.number("weight_decay", weight_decay, 0)
+
+    def _rate_at(self, step: int) -> float:
+        return _checks.number("rate", self.rate(step) if callable(self.rate) else self.rate, 0)
+
+    def _settings(self) -> dict[str, Any]:
+        settings = {key[1:]: value for key, value in vars(self).items() if key.startswith("_")}
+        return {"kind": type(self).__name__} | settings
+
+    def _slots(self) -> tuple[str, ...]:
+        """The arrays, each as large as the weights, that it keeps from step to step."""
+        raise NotImplementedError
+
+    def _update(self, name: str, weights: View, state: dict[str, View], size: int) -> Call:
+        raise NotImplementedError
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent, by PyTorch's rule."""
+
+    def __init__(self, rate: Rate, momentum: float = 0, weight_decay: float = 0) -> None:
+        super().__init__(rate, weight_decay)
+        self._momentum = _checks.fraction("momentum", momentum)
+
+    def _slots(self) -> tuple[str, ...]:
+        return ("velocity",) if self._momentum else ()
+
+    def _rule(self, name: str) -> dict[str, Any]:
+        return {"decay": self._weight_decay, "rate_factor": 1, "rate_first": False}
+
+    def _update(self, name: str, weights: View, state: dict[str, View], size: int) -> Call:
+        return Call(
+            "optimizer.SGD",
+            {"weights": weights, "velocity": state.get("velocity")},
+            {"gradient": state["gradient"]},
+            {"size": size, "momentum": self._momentum} | self._rule(name),
+        )
+
+
+class CaffeSGD(SGD):
+    """Caffe's rule, with a (rate, decay) multiplier for each parameter."""
+
+    def __init__(
+        self,
+        rate: Rate,
+        momentum: float = 0,
+        weight_decay: float = 0,
+        multipliers: Mapping[str, tuple[float, float]] | None = None,
+    ) -> None:
+        super().__init__(rate, momentum, weight_decay)
+        self._multipliers = {name: list(pair) for name, pair in (multipliers or {}).items()}
+
+    def _rule(self, name: str) -> dict[str, Any]:
+        rate, decay = self._multipliers.get(name, (1, 1))
+        return {"decay": decay * self._weight_decay, "rate_factor": rate, "rate_first": True}
+
+
+class Adam(Optimizer):
+    """Adam, by PyTorch's rule."""
+
+    def __init__(
+        self,
+        rate: Rate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        epsilon: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
+        super().__init__(rate, weight_decay)
+        if not isinstance(betas, tuple | list) or len(betas) != 2:
+            raise ArgumentError(f"betas must be two numbers, got {betas!r}")
+        self._betas = [_checks.fraction("each of betas", beta) for beta in betas]
+        self._epsilon = _checks.number("epsilon", epsilon, 1e-30)
+
+    def _slots(self) -> tuple[str, ...]:
+        return "mean", "square"
+
+    def _update(self, name: str, weights: View, state: dict[str, View], size: int) -> Call:
+        return Call(
+            "optimizer.Adam",
+            {"weights": weights, "mean": state["mean"], "square": state["square"]},
+            {"gradient": state["gradient"]},
+            {"size": size, "betas": self._betas, "epsilon": self._epsilon, "decay": self._weight_decay},
+        )

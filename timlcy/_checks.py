@@ -19,7 +19,11 @@ _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 2**10, "mi": 2**20
 
 
 def integer(what: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
         raise ArgumentError(f"{what} must be a whole number from {least} to {most}, got {value!r}")
     return int(value)
 
@@ -94,5 +98,7 @@ def byte_count(what: str, value: Any) -> int:
         return int(float(value))
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*((?:[kmg]i?)?)b?\s*", str(value).lower())
     if not match:
-        raise ArgumentError(f"{what} must be bytes, or text such as '64MiB' or '1GB'; got {value!r}")
+        raise ArgumentError(
+            f"{what} must be bytes, or text such as '64MiB' or '1GB'; got {value!r}"
+        )
     return int(float(match[1]) * _UNITS[match[2]])

@@ -27,7 +27,9 @@ def model_of(layers: Iterable[Layer] | Iterable[Tensor] | Tensor) -> Model:
         layer = tensor._layer
         name = layer.name if layer not in shared else None
         name = name or graph.fresh_name(layer.name or layer._stem(), taken)
-        node = graph.add(layer, [names[source] for source in tensor._inputs], name, shared.get(layer))
+        node = graph.add(
+            layer, [names[source] for source in tensor._inputs], name, shared.get(layer)
+        )
         names[tensor], shared[layer] = node.name, node.parameters
     graph.outputs = [names[tensor] for tensor in outputs]
     model = Model(graph, Store())

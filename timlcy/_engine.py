@@ -44,7 +44,9 @@ def _address(array: Floats) -> int:
 
 def _check_room(size: int, total: int) -> None:
     needs = f"this network needs {total} bytes ({format_bytes(total)})"
-    way_out = "Give a memory_limit, so that a leaner plan is found, or use a smaller input or batch."
+    way_out = (
+        "Give a memory_limit, so that a leaner plan is found, or use a smaller input or batch."
+    )
     if total > system.ADDRESS_SPACE:
         raise MemoryLimitError(
             f"{needs}, but this process can address only {system.ADDRESS_SPACE} bytes "
@@ -80,7 +82,12 @@ class Operand:
         low, high = view.extent()
         assert low >= 0 and high + (samples - 1) * view.sample < memory.size
         self.address = _address(memory) + 4 * view.offset
-        self.shape, self.strides, self.sample, self._view = view.shape, view.strides, view.sample, view
+        self.shape, self.strides, self.sample, self._view = (
+            view.shape,
+            view.strides,
+            view.sample,
+            view,
+        )
 
     @property
     def spacing(self) -> tuple[int, int, int]:
@@ -174,4 +181,6 @@ class Engine:
             }
             steps.append(_kernels.step_class(self._isa, call.kernel)(**operands, **call.settings))
         scratch, owners = self._scratch, (self._pool, self.packed)
-        return _kernels.load_executor().Program(steps, _address(scratch), scratch.size - LINE, owners)
+        return _kernels.load_executor().Program(
+            steps, _address(scratch), scratch.size - LINE, owners
+        )

@@ -79,6 +79,7 @@ class Network:
         limit: int | str | None,
     ) -> None:
         self._model, self._machine, self._seed = model, _kernels.machine(), _checks.seed(seed)
+        self._seed_given = seed is not None
         self._level = _checks.integer("level", level, 1, 3)
         self._batch_size = _checks.integer("batch_size", batch_size)
         threads = _kernels.default_threads() if threads is None else threads
@@ -176,7 +177,9 @@ class Network:
         if samples.shape[1:] != shape or not samples.ndim:
             name, expected = self._model.graph.input.name, ", ".join(map(str, ("N", *shape)))
             hint = _shape_hint(samples.shape, shape)
-            raise ShapeError(f"layer {name!r} expects shape ({expected}), got {samples.shape}.{hint}")
+            raise ShapeError(
+                f"layer {name!r} expects shape ({expected}), got {samples.shape}.{hint}"
+            )
         return samples
 
     def _groups(self, count: int) -> int:
@@ -253,7 +256,9 @@ class Network:
         with self._lock:
             for name, value in values.items():
                 model.store[name] = value
-            model.untrained &= any(isinstance(s, Filler) and s.b for s in model.store.sources.values())
+            model.untrained &= any(
+                isinstance(s, Filler) and s.b for s in model.store.sources.values()
+            )
             self._keep_within_limit()
 
     def _keep_within_limit(self) -> None:
@@ -324,7 +329,12 @@ class Network:
                 engine.input[...] = noise.reshape(shape)
                 times.append(engine.predictor.run(samples, threads, timed=True))
         return [
-            (call.layer, f"{call.kernel} {call.detail}".strip(), seconds, samples * call.multiply_adds)
+            (
+                call.layer,
+                f"{call.kernel} {call.detail}".strip(),
+                seconds,
+                samples * call.multiply_adds,
+            )
             for call, seconds in zip(
                 engine.plan.prediction.arena.calls, np.median(times[1:], axis=0).tolist()
             )
@@ -346,7 +356,9 @@ def _shape_hint(got: Shape, sample: Shape) -> str:
 def _unpickle(description: Any, values: dict[str, Floats], settings: dict[str, Any]) -> Network:
     from timlcy._formats.native import rebuild
 
-    return Network._of(rebuild(description, {k: InMemory(v) for k, v in values.items()}), **settings)
+    return Network._of(
+        rebuild(description, {k: InMemory(v) for k, v in values.items()}), **settings
+    )
 
 
 def _renew_locks() -> None:

@@ -104,7 +104,9 @@ def unmask(delta: ArrayLike, mask: ArrayLike, prob: float, *, out: Floats | None
         return _deliver(np.empty(values.shape, np.float32), out)
     builder = _builder()
     both = builder.new_input(_checked((2, values.size)))
-    masked = elementwise.binary(builder, "multiply", both.slice(0, range(1)), both.slice(0, range(1, 2)))
+    masked = elementwise.binary(
+        builder, "multiply", both.slice(0, range(1)), both.slice(0, range(1, 2))
+    )
     scaled = elementwise.binary(builder, "multiply", masked, elementwise.scalar(scale))
     (result,) = _run(builder, [kept.ravel(), values.ravel()], [scaled])
     return _deliver(result.reshape(values.shape), out)
@@ -116,14 +118,18 @@ def _builder() -> Builder:
 
 def _checked(shape: Shape) -> Shape:
     if 4 * np.prod(shape, dtype=np.float64) > _limits.TENSOR_BYTES:
-        raise ShapeError(f"shape {shape} is over the limit of {_limits.TENSOR_BYTES} bytes a tensor")
+        raise ShapeError(
+            f"shape {shape} is over the limit of {_limits.TENSOR_BYTES} bytes a tensor"
+        )
     return shape
 
 
 def _run(builder: Builder, x: Any, results: Sequence[View], seed: int = 0) -> list[Floats]:
     calls = [call for op in builder.ops for call in op.calls()]
     arena = Arena(calls, 1, [builder.input.buffer], [view.buffer for view in results])
-    engine = Engine(Plan(1, Prediction(arena, builder.input, list(results), {})), Store(), builder.machine.isa)
+    engine = Engine(
+        Plan(1, Prediction(arena, builder.input, list(results), {})), Store(), builder.machine.isa
+    )
     engine.refresh()
     engine.input[0] = x
     engine.predictor.run(1, _kernels.usable(_kernels.default_threads()), seed=seed)

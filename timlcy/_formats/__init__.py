@@ -17,7 +17,9 @@ def _suffix(path: PathLike) -> str:
     return os.path.splitext(as_path(path))[1].lower()
 
 
-def read(path: PathLike, weights: PathLike | None = None, input_shape: Shape | None = None) -> Model:
+def read(
+    path: PathLike, weights: PathLike | None = None, input_shape: Shape | None = None
+) -> Model:
     suffix = _suffix(path)
     if suffix == ".caffemodel":
         raise ArgumentError(

@@ -21,7 +21,11 @@ def write(
     path: PathLike, kind: str, version: int, document: Any, tensors: Mapping[str, Source]
 ) -> None:
     """`kind` is "model" or "checkpoint", each with versions of its own."""
-    metadata = {"format": f"timlcy {kind}", "version": str(version), "content": json.dumps(document)}
+    metadata = {
+        "format": f"timlcy {kind}",
+        "version": str(version),
+        "content": json.dumps(document),
+    }
     checksums = dict.fromkeys(tensors, 0)
     with replacing(path) as file:
         # Checksums have a fixed width, so the header can be written again in the same room.

@@ -66,7 +66,9 @@ class Arena:
             for buffer in entry.reads + entry.writes:
                 if not isinstance(buffer, Held):
                     if buffer not in current:
-                        current[buffer] = Block(whole_lines(buffer.floats(samples)), time, entry.layer)
+                        current[buffer] = Block(
+                            whole_lines(buffer.floats(samples)), time, entry.layer
+                        )
                         blocks.append(current[buffer])
                     binding[buffer] = current[buffer]
                     current[buffer].last = time

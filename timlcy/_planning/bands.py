@@ -57,7 +57,9 @@ def _can_band(op: Op) -> bool:
 
 
 class Banding:
-    def __init__(self, ops: Sequence[Op], input: View, results: Sequence[View], machine: Machine) -> None:
+    def __init__(
+        self, ops: Sequence[Op], input: View, results: Sequence[View], machine: Machine
+    ) -> None:
         self.ops, self.machine = ops, machine
         self.first: dict[Buffer, int] = {input.buffer: -1}
         self.last: dict[Buffer, int] = {}
@@ -67,9 +69,13 @@ class Banding:
                 if view.buffer.per_sample:
                     self.first.setdefault(view.buffer, time)
                     self.last[view.buffer] = time
-                    heights.setdefault(view.buffer, set()).add(_lies_by_rows(view) and _height(view))
+                    heights.setdefault(view.buffer, set()).add(
+                        _lies_by_rows(view) and _height(view)
+                    )
         self.last |= {view.buffer: len(ops) for view in results}
-        self.heights = {b: max(found) for b, found in heights.items() if len(found) == 1 and all(found)}
+        self.heights = {
+            b: max(found) for b, found in heights.items() if len(found) == 1 and all(found)
+        }
         born, self.dying = [0] * (len(ops) + 1), [0] * (len(ops) + 1)
         for buffer, last in self.last.items():
             born[max(self.first[buffer], 0)] += buffer.size
@@ -135,7 +141,9 @@ class Banding:
             if self.first[buffer] == start and self.last[buffer] <= end and buffer in self.heights:
                 floats -= buffer.size // self.heights[buffer] * (self.heights[buffer] - count)
             for view, window in _windows(op):
-                reach = (count - 1) * window.stride[0] + window.reach(0) if window else _height(view)
+                reach = (
+                    (count - 1) * window.stride[0] + window.reach(0) if window else _height(view)
+                )
                 held[view.buffer] = max(held.get(view.buffer, 0), reach)
             # Each band reads the weights again, and cuts the work into smaller pieces.
             weights = sum(view.size for view in op.learnt())
@@ -171,7 +179,9 @@ class Banding:
                 if view.buffer not in inner:
                     return view.slice(2, rows)
                 top = kept[view.buffer].start
-                return view.slice(2, range(rows.start - top, rows.stop - top)).on(inner[view.buffer])
+                return view.slice(2, range(rows.start - top, rows.stop - top)).on(
+                    inner[view.buffer]
+                )
 
             for op, rows in zip(ops, band):
                 if rows:
@@ -200,7 +210,9 @@ def _bands(ops: Sequence[Op], rows: int, inner: dict[Buffer, Buffer]) -> Iterato
             stop = min(stop + -stop % op.rows_at_once, _height(op.y))
             band[index], done[index] = range(done[index], stop), stop
             for view, window in _windows(op):
-                reach = window.rows_read(band[index], _height(view)).stop if window else _height(view)
+                reach = (
+                    window.rows_read(band[index], _height(view)).stop if window else _height(view)
+                )
                 wanted[view.buffer] = max(wanted.get(view.buffer, 0), reach if band[index] else 0)
         yield band
 

@@ -33,7 +33,9 @@ class Lowered:
         self.results = [*self.outputs, *self.maps.values()]
         self.ops = builder.needed_for(self.results)
 
-    def prediction(self, banding: Banding | None = None, segments: Sequence[Segment] = ()) -> Prediction:
+    def prediction(
+        self, banding: Banding | None = None, segments: Sequence[Segment] = ()
+    ) -> Prediction:
         ops = banding.unroll(segments) if banding else self.ops
         calls = [call for op in ops for call in op.labelled_calls()]
         arena = Arena(calls, self.samples, [self.input.buffer], [v.buffer for v in self.results])

@@ -26,7 +26,9 @@ class Prediction(NamedTuple):
 
 
 class Plan:
-    def __init__(self, samples: int, prediction: Prediction, training: Training | None = None) -> None:
+    def __init__(
+        self, samples: int, prediction: Prediction, training: Training | None = None
+    ) -> None:
         self.samples, self.prediction, self.training = samples, prediction, training
         self.workers = 1
         self.job: Job | None = None

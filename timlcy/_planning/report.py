@@ -35,7 +35,9 @@ class Memory:
         width = max(len(name) for name in ("scratch", *(layer.name for layer in self.layers)))
         rows = [("layer", "forward", "backward", "params")]
         rows += [(layer.name, *map(format_bytes, layer[1:])) for layer in self.layers]  # type: ignore[misc]
-        lines = [name.ljust(width) + "".join(f"{cell:>12}" for cell in cells) for name, *cells in rows]
+        lines = [
+            name.ljust(width) + "".join(f"{cell:>12}" for cell in cells) for name, *cells in rows
+        ]
         totals = [
             f"{name:<{width}}{format_bytes(getattr(self, name)):>12}  {meaning}".rstrip()
             for name, meaning in (

@@ -58,7 +58,9 @@ class _Lowered:
         self.state = {name: State(size).view() for name in ("gradient", *slots)}
         self.gradients, offset = {}, 0
         for held in learners:
-            self.gradients[held] = self.state["gradient"].slice(0, range(offset, offset + held.size))
+            self.gradients[held] = self.state["gradient"].slice(
+                0, range(offset, offset + held.size)
+            )
             offset += whole_lines(held.size)
 
         tape, self.losses = Tape(builder, ops, self.gradients), []

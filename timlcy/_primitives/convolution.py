@@ -156,7 +156,10 @@ def _phases(window: Window, axis: int, extent: int) -> Iterator[_Phase]:
         if first < extent:
             shift = (last * dilation - pad - first) // stride
             yield _Phase(
-                range(first, extent, stride), range(last, -1, -step), shift, step * dilation // stride
+                range(first, extent, stride),
+                range(last, -1, -step),
+                shift,
+                step * dilation // stride,
             )
 
 
@@ -183,16 +186,25 @@ class Transposed(_Filtering):
 
     def _phase_calls(self, rows: _Phase, columns: _Phase) -> list[Call]:
         size, width = (len(rows.taps), len(columns.taps)), self.geometry.size[1]
-        window = Window(size, (1, 1), (rows.pad, columns.pad, 0, 0), (rows.dilation, columns.dilation))
+        window = Window(
+            size, (1, 1), (rows.pad, columns.pad, 0, 0), (rows.dilation, columns.dilation)
+        )
         y = self.y.slice(2, rows.outputs).slice(3, columns.outputs)
         residual = self.inputs[1] if len(self.inputs) > 1 else None
-        problem = self._problem(self.inputs[0], y, window)._replace(bias=self.bias, residual=residual)
+        problem = self._problem(self.inputs[0], y, window)._replace(
+            bias=self.bias, residual=residual
+        )
         first = rows.taps[0] * width + columns.taps[0]
-        steps = (rows.taps.step * width if size[0] > 1 else 0, columns.taps.step if size[1] > 1 else 0)
+        steps = (
+            rows.taps.step * width if size[0] > 1 else 0,
+            columns.taps.step if size[1] > 1 else 0,
+        )
         if self.filter.is_depthwise:
             return [products.depthwise(problem, self.weights, first, steps)]
 
-        floats = problem.groups * products.round_up(problem.outputs, self.machine.panel) * problem.depth
+        floats = (
+            problem.groups * products.round_up(problem.outputs, self.machine.panel) * problem.depth
+        )
         panels = Buffer(floats, per_sample=False).view()
         shape = (problem.groups, problem.inputs, problem.outputs, self.geometry.taps)
         reverse = Call(

@@ -52,7 +52,14 @@ class Unary(Op):
         y, x = walk(self.y, *self.inputs)
         settings = _settings(self.function, self.constants)
         return [
-            Call("elementwise.Unary", {"y": y}, {"x": x}, settings, in_place=("x",), detail=self.function)
+            Call(
+                "elementwise.Unary",
+                {"y": y},
+                {"x": x},
+                settings,
+                in_place=("x",),
+                detail=self.function,
+            )
         ]
 
     def backward(self, tape: Tape, dy: View) -> None:
@@ -100,7 +107,14 @@ class Binary(Op):
         settings = {"operation": OPERATIONS.index(self.operation), "limits": self.limits}
         reads: dict[str, View | None] = {"a": a, "b": b}
         return [
-            Call("elementwise.Binary", {"y": y}, reads, settings, in_place=("a", "b"), detail=self.operation)
+            Call(
+                "elementwise.Binary",
+                {"y": y},
+                reads,
+                settings,
+                in_place=("a", "b"),
+                detail=self.operation,
+            )
         ]
 
     def backward(self, tape: Tape, dy: View) -> None:
@@ -133,7 +147,9 @@ class Binary(Op):
             slope = unary(builder, "clip", a, -np.inf, 0)
         elif operation == "prelu":
             positive = of("greater", a, scalar(0))
-            slope = of("add", positive, of("select_if", unary(builder, "affine", positive, 1, -1), b))
+            slope = of(
+                "add", positive, of("select_if", unary(builder, "affine", positive, 1, -1), b)
+            )
         else:
             return of("select_if", a, dy) if operation == "select_if" and side else None
         return of("multiply", dy, slope)
@@ -163,7 +179,9 @@ def binary(builder: Builder, operation: str, a: View, b: View) -> View:
 
 def along_channels(x: View, op: Op, axis: int) -> bool:
     """Whether this axis of x runs over the channels of the map that the op makes."""
-    return len(op.y.shape) == 4 and x.covers and (x.shape[axis], x.strides[axis]) == (op.y.shape[1], 1)
+    return (
+        len(op.y.shape) == 4 and x.covers and (x.shape[axis], x.strides[axis]) == (op.y.shape[1], 1)
+    )
 
 
 def _one_for_each_channel(values: View, x: View, op: Op) -> str | None:

@@ -98,7 +98,9 @@ class FoldedBias(Held):
 class Panels(Held):
     """OIHW weights as [group][panel][tap][input][output], with `width` outputs to a panel."""
 
-    def __init__(self, name: str, shape: Shape, groups: int, width: int, affine: Affine = ()) -> None:
+    def __init__(
+        self, name: str, shape: Shape, groups: int, width: int, affine: Affine = ()
+    ) -> None:
         self.outputs, self.inputs, self.taps = shape[0] // groups, shape[1], shape[2] * shape[3]
         self.groups, self.width = groups, width
         self.depth, self.panels = self.inputs * self.taps, -(-self.outputs // width)

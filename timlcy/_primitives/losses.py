@@ -48,7 +48,11 @@ def cross_entropy(builder: Builder, logits: View, axis: int, weights: Floats | N
 
 
 def squared_error(builder: Builder, x: View) -> Loss:
-    targets, factor, losses = PerSample(x.size).view(x.shape), State(1).view(()), PerSample(1).view()
+    targets, factor, losses = (
+        PerSample(x.size).view(x.shape),
+        State(1).view(()),
+        PerSample(1).view(),
+    )
     error = binary(builder, "subtract", x, targets)
     squares = unary(builder, "power", error, 1, 0, 2)
     total = reduce(builder, "sum", squares, range(len(x.shape)))

@@ -99,7 +99,14 @@ class SumChannels(Op):
         settings = {**_matrix(x), "before": self.before, "after": self.after}
         scratch = (0, 2 * (self.before + x.shape[1] + self.after + 32))
         return [
-            Call("norm.SumChannels", {"y": self.y}, {"x": x}, settings, in_place=("x",), scratch=scratch)
+            Call(
+                "norm.SumChannels",
+                {"y": self.y},
+                {"x": x},
+                settings,
+                in_place=("x",),
+                scratch=scratch,
+            )
         ]
 
     def backward(self, tape: Tape, dy: View) -> None:

@@ -29,7 +29,9 @@ class MaxPool(Op):
         """1 + each winner's tap, or 0: one byte where that fits, else one float."""
         if self.window.taps >= 2**24:
             raise UnsupportedError(f"a window of {self.window.size} is too large to train through")
-        self.winners = Buffer(-(-self.y.size // 4) if self.window.taps < 256 else self.y.size).view()
+        self.winners = Buffer(
+            -(-self.y.size // 4) if self.window.taps < 256 else self.y.size
+        ).view()
         return self.winners
 
     def calls(self) -> list[Call]:

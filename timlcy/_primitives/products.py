@@ -64,7 +64,9 @@ class Problem(NamedTuple):
         """An estimate for `matrices` products of rows x depth by depth x outputs in each group."""
         machine = self.machine
         weights = matrices * self.groups * depth * round_up(self.outputs, machine.lanes)
-        busy = max(rows, 0.7 * machine.tile_rows) * weights * (1 + 6 / depth) / machine.multiply_adds
+        busy = (
+            max(rows, 0.7 * machine.tile_rows) * weights * (1 + 6 / depth) / machine.multiply_adds
+        )
         waiting = 4 * weights / machine.memory_bytes
         return max(busy, waiting) + 0.4 * min(busy, waiting)
 
@@ -118,7 +120,9 @@ def direct(problem: Problem, weights: View) -> Call:
     blocking = {"block_rows": rows, "block_depth": block_depth, "block_stride": stride}
     detail = "gathered" if stride else "pointwise"
     scratch = (0, rows * stride)
-    return problem.call("conv.Convolve", weights, blocking, scratch, problem.direct_cycles(), detail)
+    return problem.call(
+        "conv.Convolve", weights, blocking, scratch, problem.direct_cycles(), detail
+    )
 
 
 def depthwise(problem: Problem, weights: View, first: int, steps: tuple[int, int]) -> Call:
@@ -143,7 +147,12 @@ def matrix_vector(problem: Problem, weights: View) -> Call:
         "matvec.MatrixVector",
         {"y": problem.y},
         {"x": problem.x, "weights": weights, "bias": problem.bias},
-        {"depth": depth, "outputs": outputs, "width": strip_width(outputs), "limits": problem.limits},
+        {
+            "depth": depth,
+            "outputs": outputs,
+            "width": strip_width(outputs),
+            "limits": problem.limits,
+        },
         scratch=(depth + 16, 0),
         cycles=problem.direct_cycles(),
         multiply_adds=problem.multiply_adds,

@@ -26,7 +26,9 @@ class Dropout(Op):
 
     def calls(self) -> list[Call]:
         settings = {"size": self.y.size, "prob": self.prob, "stream": _stream(self.layer)}
-        return [Call("random.Dropout", {"y": self.y}, {"x": self.inputs[0]}, settings, in_place=("x",))]
+        return [
+            Call("random.Dropout", {"y": self.y}, {"x": self.inputs[0]}, settings, in_place=("x",))
+        ]
 
     def backward(self, tape: Tape, dy: View) -> None:
         tape.add(self.inputs[0], tape.builder.emit(Dropout(dy.on(Buffer(dy.size)), dy, self.prob)))

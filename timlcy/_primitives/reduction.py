@@ -51,7 +51,9 @@ class Reduce(Op):
         tape.add(x, binary(builder, "multiply", winners, each))
 
 
-def reduce(builder: Builder, operation: str, x: View, axes: Iterable[int], scale: float = 1) -> View:
+def reduce(
+    builder: Builder, operation: str, x: View, axes: Iterable[int], scale: float = 1
+) -> View:
     """The result keeps the axes, with size 1."""
     chosen, order = {axis for axis in axes if x.shape[axis] > 1}, x.order
     long_axes = [axis for axis in order if x.shape[axis] > 1]

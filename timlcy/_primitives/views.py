@@ -56,7 +56,9 @@ class View(NamedTuple):
     @property
     def covers(self) -> bool:
         """Whether it is the whole buffer, with its axes in some order."""
-        return self.size == self.buffer.size and self.lies_like(self.buffer.view(self.shape, self.order))
+        return self.size == self.buffer.size and self.lies_like(
+            self.buffer.view(self.shape, self.order)
+        )
 
     @property
     def is_map(self) -> bool:
@@ -88,7 +90,11 @@ class View(NamedTuple):
         return self.offset + low, self.offset + sum(reaches) - low
 
     def lies_like(self, other: View) -> bool:
-        return (self.offset, self.shape, self.sample) == (other.offset, other.shape, other.sample) and all(
+        return (self.offset, self.shape, self.sample) == (
+            other.offset,
+            other.shape,
+            other.sample,
+        ) and all(
             size == 1 or a == b for size, a, b in zip(self.shape, self.strides, other.strides)
         )
 

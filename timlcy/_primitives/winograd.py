@@ -39,7 +39,10 @@ def cycles(problem: Problem, size: int, learning: bool = False) -> float:
     transforms = tiles * (ceiling(problem.inputs, lanes) * going + vectors * coming)
     transforms += 5 * size**2 * problem.inputs * vectors if learning else 0
     speed = problem.machine.multiply_adds / (2 * lanes)
-    return problem.product_cycles(tiles, problem.inputs, size**2) + problem.groups * transforms / speed**0.5
+    return (
+        problem.product_cycles(tiles, problem.inputs, size**2)
+        + problem.groups * transforms / speed**0.5
+    )
 
 
 def candidates(problem: Problem, learning: bool) -> list[int]:
@@ -86,7 +89,10 @@ def convolve_learning(problem: Problem, panels: View, size: int) -> list[Call]:
     result = Buffer(panels.size // problem.window.taps * size**2, per_sample=False).view()
     settings = {"panels": count, "channels": problem.inputs, "window": problem.window.size[0]}
     transform = Call(
-        "winograd.TransformWeights", {"result": result}, {"weights": panels}, settings | {"size": size}
+        "winograd.TransformWeights",
+        {"result": result},
+        {"weights": panels},
+        settings | {"size": size},
     )
     return [transform, convolve(problem, result, size)]
 

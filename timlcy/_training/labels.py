@@ -30,7 +30,11 @@ def checked(
     sizes = [size for index, size in enumerate(objective.shape) if index != axis] or [1]
     expected = (groups * sizes[0], *sizes[1:])
     if [n for n in values.shape if n != 1] != [n for n in expected if n != 1]:
-        hint = " Give class numbers, not one-hot rows." if values.shape[1:] == objective.shape[1:] else ""
+        hint = (
+            " Give class numbers, not one-hot rows."
+            if values.shape[1:] == objective.shape[1:]
+            else ""
+        )
         raise ShapeError(
             f"layer {objective.output!r} expects labels of shape {expected}, got {values.shape}."
             + (hint if axis is not None else "")
@@ -52,5 +56,5 @@ def checked(
         )
     indices = np.where(counted, values.astype(np.int32), np.int32(-1))
     if class_weights is None:
-        return Labels(indices, np.count_nonzero(counted))
+        return Labels(indices, int(np.count_nonzero(counted)))
     return Labels(indices, float(class_weights[indices[counted]].sum(dtype=np.float64)))

@@ -99,5 +99,10 @@ class Adam(Optimizer):
             "optimizer.Adam",
             {"weights": weights, "mean": state["mean"], "square": state["square"]},
             {"gradient": state["gradient"]},
-            {"size": size, "betas": self._betas, "epsilon": self._epsilon, "decay": self._weight_decay},
+            {
+                "size": size,
+                "betas": self._betas,
+                "epsilon": self._epsilon,
+                "decay": self._weight_decay,
+            },
         )

@@ -48,10 +48,14 @@ class Trainer(Fitting):
             )
         self.net, self.optimizer, self.steps = net, optimizer, 0
         graph = net._model.graph
-        self._frozen = sorted({graph[n].name for n in ([freeze] if isinstance(freeze, str) else freeze)})
+        self._frozen = sorted(
+            {graph[n].name for n in ([freeze] if isinstance(freeze, str) else freeze)}
+        )
         self._clip = None if clip_norm is None else _checks.number("clip_norm", clip_norm, 1e-30)
         self._class_weights = _class_weights(class_weights, objectives_of(graph))
-        self._plan = net._planned(net.memory_limit, Job(optimizer, self._frozen, self._class_weights))
+        self._plan = net._planned(
+            net.memory_limit, Job(optimizer, self._frozen, self._class_weights)
+        )
         assert self._plan.training
         self._training = self._plan.training
         if not self._training.gradients:
@@ -78,7 +82,8 @@ class Trainer(Fitting):
         whole, store = self._ready().array(self._training.state[slot])[0], self.net._model.store
         return {
             held.parameter: InPlan(
-                Packed(held, whole[view.offset : view.offset + view.size]), store[held.parameter].shape
+                Packed(held, whole[view.offset : view.offset + view.size]),
+                store[held.parameter].shape,
             )
             for held, view in self._training.gradients.items()
             if held.parameter
@@ -94,7 +99,10 @@ class Trainer(Fitting):
                 engine.program(training.arena, slice(*part))
                 for part in ((0, 1), (1, norm), (norm, norm + 1), (norm + 1, None))
             )
-            self._input, self._norm = engine.array(training.input, training.arena), engine.array(training.norm)
+            self._input, self._norm = (
+                engine.array(training.input, training.arena),
+                engine.array(training.norm),
+            )
             self._losses = [
                 [engine.array(view) for view in (loss.labels, loss.factor, loss.losses)]
                 for _, loss in training.losses
@@ -204,7 +212,9 @@ class Trainer(Fitting):
 
 
 def _class_weights(given: ArrayLike | None, objectives: list[Objective]) -> Floats | None:
-    weights = None if given is None else _checks.real_array("class_weights", given).astype(np.float32)
+    weights = (
+        None if given is None else _checks.real_array("class_weights", given).astype(np.float32)
+    )
     counts = {o.output: o.shape[o.axis] for o in objectives if o.axis is not None}
     if weights is not None and not (counts and np.all(np.isfinite(weights) & (weights >= 0))):
         raise ArgumentError("class_weights must be finite and at least 0, for an output of classes")
@@ -215,5 +225,7 @@ def _class_weights(given: ArrayLike | None, objectives: list[Objective]) -> Floa
                 "give it two or more, or end the network in SquaredErrorCost"
             )
         if weights is not None and weights.shape != (classes,):
-            raise ShapeError(f"layer {output!r} expects {classes} class_weights, got {weights.shape}")
+            raise ShapeError(
+                f"layer {output!r} expects {classes} class_weights, got {weights.shape}"
+            )
     return weights

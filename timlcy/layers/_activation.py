@@ -84,7 +84,9 @@ class HardSigmoid(_Activation):
 
     _function = "hard_sigmoid"
 
-    def __init__(self, slope: float = 1 / 6, offset: float = 0.5, *, name: str | None = None) -> None:
+    def __init__(
+        self, slope: float = 1 / 6, offset: float = 0.5, *, name: str | None = None
+    ) -> None:
         super().__init__(name=name)
         self.slope = _checks.number("slope", slope)
         self.offset = _checks.number("offset", offset)

@@ -112,7 +112,9 @@ class Input(Layer, Tensor):
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         x = builder.new_input((self._batch, *self.shape))
         if self._mean_shape:
-            mean = builder.parameter(node.parameters["mean"], self._broadcast_shape(self._mean_shape))
+            mean = builder.parameter(
+                node.parameters["mean"], self._broadcast_shape(self._mean_shape)
+            )
             x = elementwise.binary(builder, "subtract", x, mean)
         if len(self.scale) > 1:
             scale = np.array(self.scale, np.float32)

@@ -13,6 +13,7 @@ def test_a_folder_for_each_class_among_clutter(tmp_path):
     (tmp_path / "tea" / "2024" / "up").symlink_to(tmp_path / "tea")
     for name in [".DS_Store", "tea/._é.png", "tea/Thumbs.db", "tea/notes.txt", "notes.csv"]:
         (tmp_path / name).write_bytes(b"\xff\xfe see a.jpg")
+    (tmp_path / "labels.csv").write_text("id,name\n0,tea\n")
     for folder in ["__MACOSX/tea", ".ipynb_checkpoints"]:
         save(tmp_path / folder / "copy.png", noisy("red"))
     data = timlcy.open_data(tmp_path)

@@ -50,7 +50,9 @@ def _in_file(path: str) -> Found:
 
 def _in_folder(folder: str, depth: int) -> Found | None:
     inner, files = entries(folder)
-    found = _pictures(inner, files, depth) or _arrays(files, files)
+    # Beside pictures, an archive is more likely a cache than the data.
+    found = None if inner or any(map(is_picture, files)) else _arrays(files, files)
+    found = found or _pictures(inner, files, depth) or _arrays(files, files)
     if found is None and len(inner) == 1 and depth < _DEEPEST:
         found = _in_folder(inner[0], depth + 1)  # As archives unpack.
     if found is None and (part := folders.classes(inner)) and not _holds_loose(inner, files):
@@ -67,7 +69,11 @@ def _pictures(inner: list[str], files: list[str], depth: int) -> Found | None:
     if maps := folders.label_maps(inner):
         return maps
     if tables := lists.candidates(files, only_usual=len(inner) > 1):
-        return lists.read(tables)
+        try:
+            return lists.read(tables)
+        except lists.NoLabelsError:
+            if len(inner) < 2:
+                raise
     if (named := folders.named_parts(inner)) and depth < _DEEPEST:
         return _in_parts(named, inner, depth)
     part = folders.classes(inner) if len(inner) > 1 else None

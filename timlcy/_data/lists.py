@@ -32,7 +32,12 @@ _LABEL_HEADINGS = ("label", "labels", "class", "classes", "category", "target", 
 _PART_HEADINGS = {"split", "set", "subset", "part"}
 _NO_VALUE = {"", "n/a", "#n/a", "nan", "null", "-", "?"}
 _SPACED = re.compile(rf'"?(.*{PICTURE})"?\s+"?(.*?)"?', re.IGNORECASE)
+_TITLE_LINES = 4
 _log = logging.getLogger("timlcy")
+
+
+class NoLabelsError(DataError):
+    """The table labels no image, so it may be about something else."""
 
 
 class _Row(NamedTuple):
@@ -60,9 +65,9 @@ def _lists_pictures(path: str) -> bool:
         return path.lower().endswith(".csv")
     lines = [line for line in start.splitlines() if line.strip(b" \t,;")]
     naming = sum(bool(re.search(PICTURE.encode() + rb"\b", line, re.I)) for line in lines)
-    if not path.lower().endswith(".txt") and not naming:
-        return "label" in stem(path).lower() or part_called(stem(path)) is not None
-    return naming > 0 and 2 * naming >= len(lines)
+    if path.lower().endswith(".txt"):
+        return naming > 0 and 2 * naming + _TITLE_LINES >= len(lines)
+    return naming > 0 or "label" in stem(path).lower() or part_called(stem(path)) is not None
 
 
 def read(paths: list[str]) -> Found:
@@ -116,7 +121,7 @@ class _Pictures:
 def _read_list(path: str, pictures: _Pictures, optional: bool) -> dict[str, Part]:
     rows, column = _split(read_text(path), pictures)
     if column is None:
-        raise DataError(
+        raise NoLabelsError(
             f"{path} names no image in {pictures.folder}. "
             "Expected rows such as `cat1.jpg,cat` or `cat1.jpg 0`."
         )
@@ -130,7 +135,9 @@ def _read_list(path: str, pictures: _Pictures, optional: bool) -> dict[str, Part
     if label is None:
         if optional:
             return {}
-        raise DataError(f"{path} names images but no labels; put each one's class after its name")
+        raise NoLabelsError(
+            f"{path} names images but no labels; put each one's class after its name"
+        )
 
     kept = {row.line for row in data}
     left = [r for r in body if r.line not in kept and [c.lower() for c in r.cells] != headings]

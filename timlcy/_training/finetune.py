@@ -17,6 +17,7 @@ from timlcy._errors import ArgumentError
 from timlcy._files import PathLike, check_writable
 from timlcy._model import Model
 from timlcy._network import Network
+from timlcy._store import Filler
 from timlcy._training import defaults, features, heads
 from timlcy._training.history import History
 from timlcy._training.run import Callback, Run
@@ -25,7 +26,7 @@ from timlcy.layers import BatchNorm
 
 _HEAD_BATCH = 32
 _HEAD_STEPS = 300  # At least, over at least _EPOCHS.
-_HEAD_DECAY = 0.02
+_HEAD_PRIOR = 5  # Weight decay is this over the number of images: few need more of it.
 _EPOCHS = 10
 _UNFROZEN_RATE = 1e-4
 _PIXEL_HEAD_RATE = 1e-2
@@ -65,6 +66,9 @@ def finetune(
     if isinstance(model, Network):
         with model._lock:
             source = model._model.with_graph(model._model.graph)
+        # Each new network would draw initial values afresh.
+        for name, values in source.store.sources.items():
+            source.store[name] = values.read() if isinstance(values, Filler) else values
         source = source.resized(shape) if shape else source
     else:
         source = _formats.read(model, weights, shape)
@@ -175,7 +179,7 @@ class Finetuning:
         head.parameters["head.weight"] = np.zeros((classes, width), np.float32)
         rate = self.rate if last and self.rate is not None else 1 / width
         steps = defaults.steps(count, size, epochs)
-        optimizer = defaults.optimizer("adam", rate, _HEAD_DECAY, steps, pretrained=False)
+        optimizer = defaults.optimizer("adam", rate, _HEAD_PRIOR / count, steps, pretrained=False)
         run = Run(
             Trainer(head, optimizer),
             *train,

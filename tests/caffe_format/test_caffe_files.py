@@ -32,7 +32,7 @@ def data_layer(transform="", kind="Data", block="data_param { batch_size: 8 }"):
 
 
 DEFINITIONS = {
-    "input_dim": 'input: "x" input_dim: 64 input_dim: 2 input_dim: 4 input_dim: 4' + LINEAR,
+    "input_dim": 'input: "x" input_dim: 64 input_dim: 2 input_dim: 4 input_dim: 4 ' + LINEAR,
     "input_shape": 'input: "x" input_shape { dim: 1 dim: 2 dim: 4 dim: 4 }' + LINEAR,
     "MemoryData": data_layer(
         "", "MemoryData", "memory_data_param { batch_size: 2 channels: 2 height: 4 width: 4 }"

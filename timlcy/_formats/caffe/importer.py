@@ -90,7 +90,7 @@ class Importer:
 
     def _convert(
         self, shape: Shape | None, mean_from: Callable[[str], Floats | None], mixes_samples: bool
-    ) -> tuple[Net, Feed | None]:
+    ) -> tuple[Net, Feed]:
         if self._weights:
             self._weights.rewind()
         feeds, labels = self._feeds()
@@ -124,6 +124,8 @@ class Importer:
                 faults.append(error)
         if self._refusals:
             raise UnsupportedError(self._report())
+        if feed is None:
+            raise FormatError("it has no input that a layer uses; declare one with an Input layer")
         if faults:
             raise faults[0]
         return net, feed
@@ -215,9 +217,7 @@ class Importer:
         nodes = [net.blobs.get(top) for top in waiting if not (net.losses and top in measured)]
         return [node for node in nodes if node]
 
-    def _model(self, net: Net, feed: Feed | None) -> Model:
-        if feed is None:
-            raise FormatError("it has no input; declare one with an Input layer")
+    def _model(self, net: Net, feed: Feed) -> Model:
         outputs = net.losses if self._training else self._outputs(net)
         if not outputs:
             raise FormatError(

@@ -164,7 +164,7 @@ def locate(name: str, holder: PathLike) -> str:
     # The holder's own tree comes first: every project has a train_val.prototxt.
     places = [folder / name for folder in folders]
     places += [folders[0].joinpath(*parts[start:]) for start in range(len(parts))]
-    for place in [*places, name]:
+    for place in [*places, Path(name)]:
         if os.path.isfile(place):
             return os.fspath(place)
     raise FileError(

@@ -295,7 +295,9 @@ class Network:
             model = self._model if share else self._model.with_graph(self._model.graph)
         if input_shape is not None:
             model = model.resized(_checks.integers("input_shape", input_shape))
-        return Network._of(model, **settings)
+        clone = Network._of(model, **settings)
+        clone._seed_given = self._seed_given
+        return clone
 
     def _settings(self) -> dict[str, Any]:
         names = ("level", "batch_size", "threads", "memory_limit")

@@ -62,7 +62,9 @@ class Scores(NamedTuple):
                 f"this model's outputs, of shape {', '.join(str(s.shape) for s in every)}, are not "
                 "scores of classes. Use Network.predict, and read them as the model's makers say."
             )
-        return min(usable, key=lambda scores: len(scores.size))
+        # Auxiliary heads, as in GoogLeNet, branch off before the last one.
+        names, outputs = list(model.graph.nodes), model.graph.outputs
+        return max(usable, key=lambda s: (not s.size, names.index(outputs[s.position])))
 
     def _classifies(self, alone: bool) -> bool:
         if self.kind == "values" or len(self.size) not in (0, 2):

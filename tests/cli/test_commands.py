@@ -27,8 +27,9 @@ class Shell:
 
     def fails(self, line):
         assert self(line, status=1) == ""
-        assert "epoch" not in self.err.rpartition("timlcy:")[0]
-        return self.err.rpartition("timlcy:")[2]
+        remarks, _, message = self.err.partition("timlcy: ")
+        assert "epoch" not in remarks and message.count("\n") == 1
+        return message
 
 
 @pytest.fixture
@@ -57,12 +58,14 @@ def test_from_photos_to_answers(shell):
 
 @pytest.mark.slow
 def test_a_built_in_model_takes_raw_pixels_and_trains_on(shell):
-    result = shell("train lenet --data photos --epochs 6 --out a.timlcy --history h.csv --json")
-    assert (result["accuracy"], len(result["history"])) == (1, 6)
-    assert len(Path("h.csv").read_text().splitlines()) == 7
+    result = shell("train lenet --data photos --epochs 2 --out a.timlcy --history h.csv --json")
+    assert (result["accuracy"], len(result["history"])) == (1, 2)
+    assert len(Path("h.csv").read_text().splitlines()) == 3
     frame = noisy("red", (12, 16))
     assert timlcy.load("a.timlcy").predict(frame.transpose(2, 0, 1)[None]).argmax() == 2
-    shell("train a.timlcy --data photos --epochs 1 --out b.timlcy --freeze conv1 --optimizer sgd")
+    Path("photos/red/0.jpg").rename("photos/blue/wrong.jpg")  # Something left to learn.
+    Path("photos/red/1.jpg").rename("photos/green/wrong.jpg")
+    shell("train a.timlcy --data photos --epochs 1 --out b.timlcy --freeze conv1")
     a, b = timlcy.load("a.timlcy").parameters, timlcy.load("b.timlcy").parameters
     assert (a["conv1.weight"] == b["conv1.weight"]).all()
     assert (a["conv2.weight"] != b["conv2.weight"]).any()
@@ -122,8 +125,9 @@ def test_convert_records_what_predict_needs(shell):
 def test_inspect_gives_limits_that_can_be_met(shell):
     report = shell("inspect m.timlcy --json")
     assert [layer["kind"] for layer in report["layers"]][:2] == ["Input", "Conv"]
-    for plan in report["levels"]:
-        assert plan["total"] == timlcy.load("m.timlcy", level=plan["level"]).memory.total
+    nets = [timlcy.load("m.timlcy", level=level) for level in (1, 2, 3)]
+    timlcy.Trainer(nets[0], timlcy.Adam())
+    assert [plan["total"] for plan in report["levels"]] == [net.memory.total for net in nets]
     least = report["levels"][2]["least_limit"]
     assert "least limit" in shell(f"inspect m.timlcy --memory-limit {least}")
     assert "limit" in shell.fails(f"inspect m.timlcy --memory-limit {least - 1}")

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from pictures import noisy, save
 from PIL import Image
-from timlcy._network import Network
 
 import timlcy
 from timlcy import layers as L
 from timlcy._data import augmentation, recipes
 from timlcy._data.feed import DatasetFeed
 from timlcy._data.preprocessing import Preprocessing
+from timlcy._network import Network
 
 RED = np.full((20, 30, 3), (255, 0, 0), np.uint8)
 

@@ -73,7 +73,7 @@ def test_without_a_seed_the_checkpoints_is_taken(tmp_path):
     with pytest.raises(PowerCut):
         fit(before_step(first, 4, cut_power), tmp_path / "run")
     second, unbroken = (
-        timlcy.Trainer(small_network(shape=(1, 6, 6), seed=seed), timlcy.SGD(0.01))
+        timlcy.Trainer(small_network(shape=(1, 6, 6), seed=seed).clone(), timlcy.SGD(0.01))
         for seed in (None, first.net._seed)
     )
     assert fit(second, tmp_path / "run") == fit(unbroken)

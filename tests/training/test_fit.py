@@ -123,7 +123,9 @@ def test_memory_stays_flat_with_ten_times_the_images(tmp_path, stored):
                 folder / "set", x=np.ones((count, 3, 96, 96), np.uint8), y=np.arange(count) % 3
             )
         tracemalloc.start()
-        trainer(shape=(3, 96, 96)).fit(timlcy.open_data(folder))
+        timlcy.Trainer(small_network(shape=(3, 96, 96)), timlcy.Adam()).fit(
+            timlcy.open_data(folder)
+        )
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 0.05 * 270 * 3 * 96 * 96

@@ -18,7 +18,7 @@ EXAMPLES = """\
   timlcy inspect mine.timlcy
   timlcy inspect resnet18.onnx --level 1 --batch-size 16
   timlcy inspect mobilenet_v2 --memory-limit 16MiB --plot pool.png"""
-_LEVELS = {1: "train", 2: "read every map", 3: "predict"}
+_LEVELS = {1: "train with Adam", 2: "read every map", 3: "predict"}
 _SIZES = "params", "pool", "scratch", "total"
 
 
@@ -40,7 +40,7 @@ def run(options: Namespace) -> None:
         _plots.check(options.plot)
     model = opening.any_model(options)
     chosen = options.level or 3
-    net = _network(model, chosen, options, options.memory_limit)
+    net = planned(model, chosen, options.batch_size, **opening.limits(options))
     levels = [plan(net) if level == chosen else _other(model, level, options) for level in _LEVELS]
     report = _describe(model) | {"batch_size": net.batch_size, "levels": levels}
     if options.json:
@@ -52,11 +52,12 @@ def run(options: Namespace) -> None:
         _plots.pool(net._placements(), title, options.plot)
 
 
-def _network(model: Model, level: int, options: Namespace, limit: str | None) -> Network:
-    from timlcy._network import Network
+def planned(model: Model, level: int, batch_size: int, **limits: Any) -> Network:
+    """Level 1 is planned as `train` would, with the optimiser's state."""
+    from timlcy import Adam, Network, Trainer
 
-    size, threads = options.batch_size, options.threads
-    return Network._of(model, level=level, batch_size=size, threads=threads, memory_limit=limit)
+    net = Network._of(model, level=level, batch_size=batch_size, **limits)
+    return Trainer(net, Adam()).net if level == 1 else net
 
 
 def plan(net: Network) -> dict[str, Any]:
@@ -66,8 +67,10 @@ def plan(net: Network) -> dict[str, Any]:
 
 def _other(model: Model, level: int, options: Namespace) -> dict[str, Any]:
     """A level that cannot be had says why, and hides no other."""
+    from timlcy._cli import opening
+
     try:
-        return plan(_network(model, level, options, options.memory_limit))
+        return plan(planned(model, level, options.batch_size, **opening.limits(options)))
     except Error as error:
         return {"level": level, "error": str(error)}
 

@@ -10,9 +10,9 @@ from timlcy import _formats, models
 from timlcy._data import recipes
 from timlcy._data.data import Data, open_data
 from timlcy._data.text import read_classes
+from timlcy._describe import model_of
 from timlcy._errors import ArgumentError
 from timlcy._model import Model
-from timlcy._network import Network
 from timlcy._store import Shape
 
 _USUAL = {
@@ -36,8 +36,7 @@ def is_built_in(options: Namespace) -> bool:
 
 
 def built_in(name: str, shape: Shape, classes: int) -> Model:
-    # Level 3 with one sample is the plan most likely to fit.
-    return Network(models.build(name, shape, classes), level=3, batch_size=1)._model
+    return model_of(models.build(name, shape, classes))
 
 
 def any_model(options: Namespace) -> Model:

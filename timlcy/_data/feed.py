@@ -91,11 +91,8 @@ class ArrayFeed(Feed):
             )
         self._x: Stack = x if isinstance(x, Rows) else _checks.real_array("the images", x)
         outputs = len(model.graph.outputs)
-        self._several = outputs > 1
-        if self._several and not (isinstance(labels, tuple | list) and len(labels) == outputs):
-            raise ArgumentError(
-                f"the network has {outputs} outputs; give a tuple of {outputs} labels"
-            )
+        # As in Trainer.step, one array may serve every output.
+        self._several = outputs > 1 and isinstance(labels, tuple) and len(labels) == outputs
         groups = labels if self._several else [labels]
         self._labels = [_checks.real_array("the labels", group) for group in groups]
         for group in self._labels:

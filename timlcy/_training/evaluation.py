@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from functools import cached_property
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -169,7 +170,9 @@ def measure(
         for reached, (x, labels) in batches:
             if len(x):
                 y = net.predict(x)
-                for tally, group in zip(tallies, labels if isinstance(labels, tuple) else [labels]):
+                for tally, group in zip(
+                    tallies, labels if isinstance(labels, tuple) else repeat(labels)
+                ):
                     tally.add(y, group)
                 count += len(x)
             if watch:

@@ -17,7 +17,8 @@ from timlcy._errors import ArgumentError
 from timlcy._files import PathLike, check_writable
 from timlcy._model import Model
 from timlcy._network import Network
-from timlcy._store import Filler
+from timlcy._planning.report import format_bytes
+from timlcy._progress import say
 from timlcy._training import defaults, features, heads
 from timlcy._training.history import History
 from timlcy._training.run import Callback, Run
@@ -66,9 +67,6 @@ def finetune(
     if isinstance(model, Network):
         with model._lock:
             source = model._model.with_graph(model._model.graph)
-        # Each new network would draw initial values afresh.
-        for name, values in source.store.sources.items():
-            source.store[name] = values.read() if isinstance(values, Filler) else values
         source = source.resized(shape) if shape else source
     else:
         source = _formats.read(model, weights, shape)
@@ -130,11 +128,16 @@ class Finetuning:
                 else:
                     model.store[head.parameters[role]] = value
         if whole:
+            self._say(f"Training on the images, in {format_bytes(whole.net.memory.total)}")
             history = self._finish(whole)
             model = whole.net._model.with_graph(model.graph)
             model.store.spill()
         limits: dict[str, Any] = {"threads": self.threads, "memory_limit": self.memory_limit}
         return Network._of(model, level=3, batch_size=1, **limits), history
+
+    def _say(self, line: str) -> None:
+        if self.progress:
+            say(line)
 
     @property
     def _needs_images(self) -> bool:
@@ -166,6 +169,7 @@ class Finetuning:
 
     def _train_head(self, trunk: Model, classes: int) -> tuple[Sequence[np.ndarray], History]:
         extractor = defaults.predictor(trunk, self.threads, self.memory_limit)
+        self._say(f"Computing each image's features, in {format_bytes(extractor.memory.total)}")
         train = features.compute(extractor, self.data.train, "features", self.progress)
         last = not self._needs_images
         val = self.data.val if last else None
@@ -187,6 +191,7 @@ class Finetuning:
             validation=validation,
             callbacks=self.callbacks if last else (),
         )
+        self._say(f"Training a head for {classes} classes on {count} images' {width} features")
         history = self._finish(run) if last else run.finish()
         return features.folded(head), history
 

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import math
-import os
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
 
 import numpy as np
 
@@ -24,6 +21,8 @@ from timlcy._planning.report import Memory
 from timlcy._store import Filler, Floats, InMemory, Shape, Source
 
 if TYPE_CHECKING:
+    from threading import RLock
+
     from numpy.typing import ArrayLike, NDArray
 
     from timlcy._planning.plan import Plan
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
     from timlcy.layers import Layer, Tensor
 
 _UNCHANGED: Any = object()
-_networks: WeakSet[Network] = WeakSet()
 
 
 class Network:
@@ -90,8 +88,10 @@ class Network:
         self._keep_within_limit()
         self._engine: Engine | None = None
         self._last_samples = 0
-        self._lock = threading.RLock()
-        _networks.add(self)
+
+    @property
+    def _lock(self) -> RLock:
+        return self._model.store.lock
 
     def _planned(self, limit: int | None, job: Job | None = None) -> Plan:
         return planner.plan(
@@ -361,15 +361,6 @@ def _unpickle(description: Any, values: dict[str, Floats], settings: dict[str, A
     return Network._of(
         rebuild(description, {k: InMemory(v) for k, v in values.items()}), **settings
     )
-
-
-def _renew_locks() -> None:
-    """The thread that held a lock at the fork does not exist in the child."""
-    for net in _networks:
-        net._lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_locks)
 
 
 def load(

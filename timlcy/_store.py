@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 import math
 import os
+import threading
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
-from weakref import WeakValueDictionary, finalize
+from weakref import WeakSet, WeakValueDictionary, finalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -139,6 +140,9 @@ class Store:
         self.version = 0
         self.stamps: dict[str, int] = {}
         self.packed: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+        # Networks that share these parameters take turns, so that none sees half an update.
+        self.lock = threading.RLock()
+        _stores.add(self)
 
     def __getitem__(self, name: str) -> Source:
         return self.sources[name]
@@ -197,3 +201,13 @@ class Store:
         except OSError:
             return
         self.sources.update({name: InFile(kept, *place) for name, place in places.items()})
+
+
+def _renew_locks() -> None:
+    """The thread that held a lock at the fork does not exist in the child."""
+    for store in _stores:
+        store.lock = threading.RLock()
+
+
+_stores: WeakSet[Store] = WeakSet()
+os.register_at_fork(after_in_child=_renew_locks)

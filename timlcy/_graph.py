@@ -58,12 +58,12 @@ class Graph:
     ) -> Node:
         """Append a layer, the Input first. A role not in `parameters` is stored as NAME.ROLE."""
         name = name or layer.name or self.fresh_name(layer._stem())
-        if name in self.nodes:
-            raise ArgumentError(f"two layers are named {name!r}; give each a name of its own")
         if len(self.nodes) >= _limits.LAYERS:
             raise UnsupportedError(f"the network has more than the {_limits.LAYERS} layers allowed")
         if (type(layer).__name__ == "Input") != (not self.nodes):
             raise ArgumentError(f"layer {name!r}: a network has one Input, and it comes first")
+        if name in self.nodes:
+            raise ArgumentError(f"two layers are named {name!r}; give each a name of its own")
         shapes = [self[source].shape for source in inputs]
         try:
             layer._check_arity(len(shapes))

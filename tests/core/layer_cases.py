@@ -305,7 +305,7 @@ for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum", "pre
     case((5, 3, 7), branches(Arithmetic(name), [], [L.Conv(5, 1), Function("exp")]))
     case((5, 3, 7), branches(Arithmetic(name), [], [constant(5, 1, 1)]))
     case((5, 3, 7), L.Sigmoid(), branches(Arithmetic(name), [constant(7)], []))
-case((5, 3, 7), branches(Arithmetic("power"), [L.Sigmoid()], [L.Conv(5, 1)]))
+case((5, 3, 7), branches(Arithmetic("power"), [L.Sigmoid()], [L.Conv(5, 1), L.Tanh()]))
 case((5, 3, 7), branches(Arithmetic("equal"), [L.ReLU()], []), L.Scale())
 case((5, 3, 7), branches(Arithmetic("select_if"), [L.ReLU()], [L.Conv(5, 1)]))
 case((5, 3, 7), branches(Arithmetic("multiply"), [], [constant(1)]))

@@ -236,10 +236,10 @@ class TestParameters:
 
     @LEVELS
     def test_assigning_changes_a_network_that_has_run(self, isa, level):
-        net = classifier(level=level, mean=[1, 2, 3])
+        net = classifier(level=level, mean=[0.1, 0.2, -0.3])
         for name, values in snapshot(net).items():
             before = net.predict(X)
-            changed = values + np.abs(normal(*values.shape)) / 4
+            changed = values + normal(*values.shape) / 8
             net.parameters[name] = changed
             np.testing.assert_array_equal(net.parameters[name], changed)
             assert (net.predict(X) != before).any(), name

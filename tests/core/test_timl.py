@@ -123,7 +123,7 @@ class TestMaxPooling:
     @pytest.mark.parametrize(
         "arguments",
         [
-            {"x": normal(4, 4)},
+            {"x": normal(4)},
             {"window": 0},
             {"window": 5},
             {"stride": 0},

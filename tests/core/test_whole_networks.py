@@ -42,22 +42,28 @@ def test_a_random_network_follows_pytorch_for_three_steps(seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2"])
 def test_a_deep_network_follows_pytorch_for_three_steps(name):
-    net = timlcy.Network(models.build(name, (3, 112, 112), 10, scale=1), batch_size=2, seed=0)
+    """Among a million rectifiers, rounding switches a few.
+
+    On MobileNetV2 that puts PyTorch's own float32 gradients 1% from its float64 ones, and 30% after
+    three free steps. So each step starts from the same weights, and moves are judged as a whole.
+    """
+    net = timlcy.Network(models.build(name, (3, 96, 96), 10, scale=1), batch_size=2, seed=0)
     twin = TorchTwin(randomise(net, np.random.default_rng(0)))
-    theirs = twin.torch.optim.SGD(twin.learnt, 1e-4, 0.9)
-    trainer, start = timlcy.Trainer(net, timlcy.SGD(1e-4, 0.9)), twin.values()
+    theirs = twin.torch.optim.SGD(twin.learnt, 1e-3, 0.9)
+    trainer, start = timlcy.Trainer(net, timlcy.SGD(1e-3, 0.9)), twin.values()
     for step in range(3):
-        x, labels = normal(2, 3, 112, 112, seed=step), np.array([step, 9])
+        x, labels = normal(2, 3, 96, 96, seed=step), np.array([step, 9])
         loss, _ = twin.backward(x, labels)
         theirs.step()
         assert_close(trainer.step(x, labels), loss, what=f"loss {step}")
-    assert_all_close(net.parameters, twin.values(), "in the end,")
+        end = twin.values()
+        moves = {key: np.linalg.norm(end[key] - start[key]) for key in end}
+        floor = np.median(list(moves.values())) / 20
+        for key in end:
+            error = np.linalg.norm(net.parameters[key] - end[key])
+            assert error < 0.03 * max(moves[key], floor), f"step {step}, {key}"
+            net.parameters[key] = start[key] = end[key]
     assert_outputs_close(net.clone(level=3).predict(x), twin.predict(x))
-    # Among a million rectifiers, rounding switches a few, so the moves are judged as a whole.
-    for name, end in twin.values().items():
-        if name.startswith("conv"):
-            error = np.linalg.norm(net.parameters[name] - end) / np.linalg.norm(end - start[name])
-            assert error < 0.03, name
 
 
 def busy_layers(x):

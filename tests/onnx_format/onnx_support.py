@@ -21,7 +21,10 @@ def tensor(values, name=""):
     if not isinstance(values, np.ndarray | np.generic) and array.dtype.kind != "b":
         array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
     return messages.TensorProto(
-        name=name.encode(), dims=array.shape, data_type=_CODES[array.dtype], raw_data=array.tobytes()
+        name=name.encode(),
+        dims=array.shape,
+        data_type=_CODES[array.dtype],
+        raw_data=array.tobytes(),
     )
 
 
@@ -31,7 +34,13 @@ def _attribute(name, value):
     if isinstance(value, list | tuple):
         field = "floats" if any(isinstance(entry, float) for entry in value) else "ints"
     else:
-        kinds = {float: "f", int: "i", str: "s", messages.TensorProto: "t", messages.GraphProto: "g"}
+        kinds = {
+            float: "f",
+            int: "i",
+            str: "s",
+            messages.TensorProto: "t",
+            messages.GraphProto: "g",
+        }
         field = kinds[type(value)]
     (code,) = (code for code, holder in schema.ATTRIBUTE_FIELDS.items() if holder == field)
     value = value.encode() if field == "s" else value

@@ -23,6 +23,8 @@ INDEPENDENT = {
     "joined with zeros": (lambda f, x, n: f.Concat(x, f.ConstantOfShape([n, 1, 2, 3]), axis=1), lambda x: np.concatenate([x, 0 * x[:, :1]], 1)),
     "expanded": (lambda f, x, n: f.Expand(f.GlobalMaxPool(x), [n, 4, 2, 2]), lambda x: x.max((2, 3), keepdims=True) + np.zeros((2, 2))),
     "resized to fixed sizes": (lambda f, x, n: f.Resize(x, "", "", [n, 4, 4, 3]), lambda x: x.repeat(2, 2)),
+    "gathered in order": (lambda f, x, n: f.Gather(f.Reshape(x, [-1]), np.arange(n * 24).reshape(n, 4, 6)), lambda x: x.reshape(-1, 4, 6)),
+    "layers on a repeated constant": (lambda f, x, n: f.Add(x, f.Tanh(f.Expand(noise(*SAMPLE), [n, 1, 1, 1]))), lambda x: x + np.tanh(noise(*SAMPLE))),
     "all of the batch sliced": (lambda f, x, n: f.Slice(x, [0, 1], [n, 3]), lambda x: x[:, 1:3]),
 }  # fmt: skip
 
@@ -82,12 +84,16 @@ def test_a_constant_for_each_sample(tmp_path):
 
 
 def test_arithmetic_with_the_batch_size(tmp_path):
-    path = save(tmp_path, ("n", *SAMPLE), lambda f, x: f.Div(x, f.Cast(f.Gather(f.Shape(x), 0), to=1)))
+    path = save(
+        tmp_path, ("n", *SAMPLE), lambda f, x: f.Div(x, f.Cast(f.Gather(f.Shape(x), 0), to=1))
+    )
     assert_runs_only_as_declared(path, 1, lambda x: x)
 
 
 def test_a_free_batch_that_only_works_for_one_is_repeated(tmp_path):
-    path = save(tmp_path, ("n", *SAMPLE), lambda f, x: f.MatMul(f.Reshape(x, [1, 24]), noise(24, 2)))
+    path = save(
+        tmp_path, ("n", *SAMPLE), lambda f, x: f.MatMul(f.Reshape(x, [1, 24]), noise(24, 2))
+    )
     x = noise(3, *SAMPLE)
     assert_close(timlcy.load(path).predict(x), x.reshape(3, 24) @ noise(24, 2))
 

@@ -110,7 +110,10 @@ def small_classifier(f, x):
         momentum=0.75,
     )
     y = f.Resize(f.Relu(y), "", [1.0, 1.0, 2.0, 2.0])
-    y = f.Reshape(f.Dropout(f.MaxPool(y, kernel_shape=[2, 2]), 0.25), f.Concat(f.Shape(y, end=1), [-1], axis=0))
+    y = f.Reshape(
+        f.Dropout(f.MaxPool(y, kernel_shape=[2, 2]), 0.25),
+        f.Concat(f.Shape(y, end=1), [-1], axis=0),
+    )
     return f.Softmax(f.Gemm(y, f.weight(noise(3, 18), "fc.weight"), transB=1))
 
 
@@ -138,7 +141,10 @@ def test_a_scale_is_trained_but_the_inputs_normalisation_is_not(tmp_path):
     net = timlcy.load(save(tmp_path, MAP, build), level=1, batch_size=2)
     before = {name: np.array(values) for name, values in net.parameters.items()}
     timlcy.Trainer(net, timlcy.SGD(0.1)).step(noise(2, 3, 4, 4) / 10, [0, 1])
-    assert [name for name in before if (net.parameters[name] != before[name]).any()] == ["w", "gamma"]
+    assert [name for name in before if (net.parameters[name] != before[name]).any()] == [
+        "w",
+        "gamma",
+    ]
 
 
 def test_one_error_lists_everything_unsupported(tmp_path):
@@ -164,7 +170,6 @@ def test_one_error_lists_everything_unsupported(tmp_path):
 REFUSED = {
     "Cast to float": lambda f, x: f.Div(f.Cast(x, to=6), np.int32(2)),
     "eval mode": lambda f, x: f.Dropout(x, 0.5, True),
-    "training_mode": lambda f, x: f.BatchNormalization(x, *[noise(3)] * 4, training_mode=1),
     "known at load": lambda f, x: f.Reshape(x, f.Cast(x, to=7)),
     r"weight must have shape \(2, 3, 1, 1\)": lambda f, x: f.Conv(x, noise(2, 5, 1, 1)),
     "nothing provides the tensor 'ghost'": lambda f, x: f.Add(x, "ghost"),
@@ -260,7 +265,9 @@ def test_loading_peaks_near_twice_the_file_and_keeps_none_of_it(tmp_path):
 def test_the_pure_python_protobuf_reads_and_writes_the_same(tmp_path):
     source = REAL / "onnx" / "mnist_8.onnx"
     code = "import sys, timlcy; timlcy.load(sys.argv[1]).save(sys.argv[2])"
-    run_python(code, source, tmp_path / "pure.onnx", PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION="python")
+    run_python(
+        code, source, tmp_path / "pure.onnx", PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION="python"
+    )
     timlcy.load(source).save(tmp_path / "usual.onnx")
     assert (tmp_path / "pure.onnx").read_bytes() == (tmp_path / "usual.onnx").read_bytes()
 
@@ -277,10 +284,15 @@ def test_field_tables_match_the_onnx_package():
             read_as = {other.TYPE_STRING: other.TYPE_BYTES, other.TYPE_ENUM: other.TYPE_INT32}
             packed = (name, field.name) == ("TensorProto", "float_data")
             assert field.number == other.number
-            assert field.type == (other.TYPE_BYTES if packed else read_as.get(other.type, other.type))
+            assert field.type == (
+                other.TYPE_BYTES if packed else read_as.get(other.type, other.type)
+            )
             assert field.has_presence == other.has_presence  # Only repeated fields lack it.
             if field.message_type:
-                assert f"onnx.{field.message_type.name}".replace("_", ".") == other.message_type.full_name
+                assert (
+                    f"onnx.{field.message_type.name}".replace("_", ".")
+                    == other.message_type.full_name
+                )
     for code, (name, layout) in schema.DATA_TYPES.items():
         assert onnx.TensorProto.DataType.Name(code) == name
         assert onnx.helper.tensor_dtype_to_np_dtype(code) == np.dtype(layout)
@@ -299,7 +311,9 @@ def test_operators_understand_every_attribute_of_every_opset():
         if entry.name in OPERATORS and not entry.domain and entry.since_version <= 29
         for name in entry.attributes.keys() - OPERATORS[entry.name].attributes
     }
-    assert refused == {("Constant", name) for name in ("sparse_value", "value_string", "value_strings")}
+    assert refused == {
+        ("Constant", name) for name in ("sparse_value", "value_string", "value_strings")
+    }
 
 
 def test_the_manual_lists_exactly_the_operators():

@@ -4,7 +4,8 @@ import warnings
 
 import numpy as np
 import pytest
-from onnx_support import assert_outputs, outputs_of
+from onnx_support import outputs_of
+from support import assert_close
 
 import timlcy
 
@@ -16,6 +17,8 @@ MAP_OPERATORS = {
     *("MaxPool", "AveragePool", "LpPool", "GlobalAveragePool", "GlobalMaxPool"),
     *(f"{kind}Normalization" for kind in ("Batch", "Instance", "Group", "Layer", "Lp", "RMS")),
 }
+# Its expected values, near 0.3, are written to four decimals.
+ROUNDED = {"test_averagepool_2d_ceil_last_window_starts_on_pad"}
 
 
 def is_float32(value):
@@ -38,7 +41,7 @@ def float32_cases():
             yield case.name, case.model, inputs, outputs
 
 
-def outcome(model, inputs, outputs, path):
+def outcome(name, model, inputs, outputs, path):
     for entry, value in zip(model.graph.input[1:], inputs[1:]):
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), entry.name))
     onnx.save(model, path)
@@ -49,7 +52,8 @@ def outcome(model, inputs, outputs, path):
     # A cast to float16 keeps float32's precision.
     actual = [np.float16(a) if b.dtype == np.float16 else a for a, b in zip(actual, outputs)]
     try:
-        assert_outputs(actual, outputs)
+        for ours, theirs in zip(actual, outputs, strict=True):
+            assert_close(ours, theirs, 2e-4 if name in ROUNDED else 1e-4)
     except AssertionError as error:
         return f"wrong: {error}"
     return "passed"
@@ -58,7 +62,7 @@ def outcome(model, inputs, outputs, path):
 def test_each_case_passes_or_is_refused(tmp_path):
     outcomes, on_maps = {}, []
     for name, model, inputs, outputs in float32_cases():
-        outcomes[name] = outcome(model, inputs, outputs, tmp_path / "case.onnx")
+        outcomes[name] = outcome(name, model, inputs, outputs, tmp_path / "case.onnx")
         if inputs[0].ndim == 4 and {node.op_type for node in model.graph.node} <= MAP_OPERATORS:
             on_maps.append(outcomes[name] == "passed")
     passed = list(outcomes.values()).count("passed")

@@ -34,11 +34,11 @@ def scatter_columns(f, x):
 
 
 def branch_on_width(f, x):
-    squeezed, kept = File(prefix="a"), File(prefix="b")
+    negated, kept = File(prefix="a"), File(prefix="b")
     narrow = f.Equal(f.Gather(f.Shape(x), 3), 1)
     return f.If(
         narrow,
-        then_branch=squeezed.finish(squeezed.Squeeze(x, [3])),
+        then_branch=negated.finish(negated.Neg(x)),
         else_branch=kept.finish(kept.Mul(kept.Identity(x), 2.0)),
     )
 
@@ -94,6 +94,8 @@ GRAPHS = {
     "activations": (MAP, 20, lambda f, x: [f.Mish(x), f.Softsign(x), f.Selu(x), f.Celu(x, alpha=2.0), f.Gelu(x), f.Gelu(x, approximate="tanh"), f.Elu(x), f.ThresholdedRelu(x)]),
     "normalisations": (MAP, 21, lambda f, x: [f.LayerNormalization(x, noise(6, 5), noise(6, 5), axis=2), f.GroupNormalization(x, noise(4), positive(4), num_groups=2), f.LpNormalization(x, axis=1), f.ReduceL2(x, [1]), f.ReduceLogSumExp(x, [2, 3], keepdims=0)]),
     "weight normalisation": (MAP, 17, lambda f, x: f.Conv(x, f.Div(w := f.weight(noise(3, 4, 1, 1)), f.ReduceL2(w, axes=[1, 2, 3])))),
+    "weight standardisation": (MAP, 17, lambda f, x: f.Conv(x, f.Reshape(f.BatchNormalization(noise(1, 3, 4), *[positive(3)] * 4, training_mode=1, outputs=3)[0], [3, 4, 1, 1]))),
+    "batch statistics": ((1, 4, 6, 5), 17, lambda f, x: f.BatchNormalization(x, noise(4), *[positive(4)] * 3, training_mode=1, outputs=3)[0]),
     "weights in 8 bits": (MAP, 17, lambda f, x: f.Conv(x, f.DequantizeLinear(np.int8(noise(3, 4, 1, 1) * 30), positive(3), np.int8([0, 1, -2]), axis=0))),
     "layers on a constant": (MAP, 17, lambda f, x: f.Add(x, f.Sigmoid(f.Resize(noise(1, 4, 3, 2), "", "", [1, 4, 6, 5])))),
     "a constant condition": (MAP, 17, branch_on_width),
@@ -247,7 +249,9 @@ def test_nodes_may_be_out_of_order_or_unused(tmp_path):
 
 def test_bytes_as_input_with_channels_last(tmp_path):
     def build(f, x):
-        return f.Conv(f.Transpose(f.Div(f.Cast(x, to=1), 255.0), perm=[0, 3, 1, 2]), noise(2, 3, 3, 3))
+        return f.Conv(
+            f.Transpose(f.Div(f.Cast(x, to=1), 255.0), perm=[0, 3, 1, 2]), noise(2, 3, 3, 3)
+        )
 
     frames = np.random.default_rng(0).integers(0, 256, (2, 3, 5, 3), np.uint8)
     net = assert_as_runtime(save(tmp_path, ("n", 3, 5, 3), build, dtype=np.uint8), frames)

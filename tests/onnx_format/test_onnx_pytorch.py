@@ -19,7 +19,9 @@ class Blocks(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem = nn.Sequential(nn.Conv2d(12, 8, 3, 1, 1), nn.BatchNorm2d(8), nn.Hardswish())
-        self.gate = nn.Sequential(nn.Conv2d(8, 4, 1), nn.SiLU(), nn.Conv2d(4, 8, 1), nn.Hardsigmoid())
+        self.gate = nn.Sequential(
+            nn.Conv2d(8, 4, 1), nn.SiLU(), nn.Conv2d(4, 8, 1), nn.Hardsigmoid()
+        )
         self.mlp = nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 8))
         self.gamma = nn.Parameter(torch.rand(8, 1, 1))
         self.style = nn.Sequential(
@@ -65,7 +67,9 @@ def test_blocks(settings, tmp_path):
         pytest.importorskip("onnxscript")
     torch.manual_seed(0)
     module, x = Blocks().eval(), noise(3, 3, 12, 16)
-    net = timlcy.load(export(module, x[:2], tmp_path / "blocks.onnx", **settings), input_shape=x.shape[1:])
+    net = timlcy.load(
+        export(module, x[:2], tmp_path / "blocks.onnx", **settings), input_shape=x.shape[1:]
+    )
     with torch.no_grad():
         assert_outputs(outputs_of(net, x), module(torch.from_numpy(x)))
     assert {"HardSwish", "SiLU", "gelu"} <= set(kinds(net))
@@ -80,9 +84,14 @@ def test_fresh_batch_norms_train_as_in_pytorch(tmp_path):
         *(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4, momentum=0.3), nn.Flatten(), nn.Linear(16, 3)),
     )
     x, labels = noise(4, 3, 6, 6), np.array([0, 1, 2, 1])
-    path = export(module.eval(), x[:1], tmp_path / "net.onnx", dynamo=False, do_constant_folding=False)
+    path = export(
+        module.eval(), x[:1], tmp_path / "net.onnx", dynamo=False, do_constant_folding=False
+    )
     net = timlcy.load(path, level=1, batch_size=4)
-    trainer, optimizer = timlcy.Trainer(net, timlcy.SGD(0.1)), torch.optim.SGD(module.parameters(), 0.1)
+    trainer, optimizer = (
+        timlcy.Trainer(net, timlcy.SGD(0.1)),
+        torch.optim.SGD(module.parameters(), 0.1),
+    )
     for _ in range(3):
         optimizer.zero_grad()
         loss = F.cross_entropy(module.train()(torch.from_numpy(x)), torch.from_numpy(labels))

@@ -77,9 +77,13 @@ def test_mnist_score():
     def read(kind, header):
         (path,) = (REAL / "data" / "mnist").glob(f"t10k-{kind}*")
         content = path.read_bytes()
-        return np.frombuffer(gzip.decompress(content) if path.suffix == ".gz" else content, "u1")[header:]
+        return np.frombuffer(gzip.decompress(content) if path.suffix == ".gz" else content, "u1")[
+            header:
+        ]
 
-    scores = load("mnist_8", batch_size=100).predict(read("images", 16).reshape(-1, 1, 28, 28) / 255)
+    scores = load("mnist_8", batch_size=100).predict(
+        read("images", 16).reshape(-1, 1, 28, 28) / 255
+    )
     assert abs((scores.argmax(1) == read("labels", 8)).sum() - 9890) <= 2
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -118,6 +119,8 @@ class _Splitter:
 
     def split(self) -> OneSample:
         for node in _needed(self.graph):
+            if not any(name in self.places for name in node.inputs):
+                self._follow_constants(node)
             if any(name in self.places for name in node.inputs):
                 step = self._reshape if isinstance(node.layer, Identity) else self._pass_through
                 self.places[node.name] = step(node)
@@ -131,6 +134,14 @@ class _Splitter:
             elif self.places[name] != end_to_end:
                 raise _Mixes
         return self.result
+
+    def _follow_constants(self, node: Node) -> None:
+        """Layers may run on a constant that is repeated for each sample, such as a grid."""
+        for source in (self.graph[name] for name in node.inputs):
+            if source.shape[:1] == (self.batch,):
+                with suppress(_Mixes):
+                    self._shrink_constant(source, _Place(0, 1))
+                    self.places[source.name] = _Place(0, 1)
 
     def _single(self, shape: Shape, place: _Place) -> Shape:
         return tuple(

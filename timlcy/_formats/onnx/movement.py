@@ -101,6 +101,9 @@ def take(draft: Draft, x: Value, indices: Array, axis: int) -> Value:
     y: Value
     if len(picks) == 1:
         y = cut(draft, x, axis, picks[0], picks[0] + 1 or None)
+    elif len(picks) == size and picks == list(range(size)):  # PyTorch's as_strided.
+        draft.bake_size()
+        y = x
     else:
         y = draft.add(Gather(axis, picks), x)
     if indices.ndim == 0:

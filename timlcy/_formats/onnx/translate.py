@@ -11,11 +11,11 @@ import numpy as np
 
 from timlcy import _limits
 from timlcy._errors import Error, FormatError, UnsupportedError
-from timlcy._formats.onnx import tensors
+from timlcy._formats.onnx import origins, tensors
 from timlcy._formats.onnx.draft import Draft
 from timlcy._formats.onnx.operators import OPERATORS
 from timlcy._formats.onnx.schema import text
-from timlcy._formats.onnx.values import FROM_FILE, FROM_SIZE, Computed, Known, known, number
+from timlcy._formats.onnx.values import FROM_SIZE, Computed, number
 
 # What values that contradict the standard, and each other, raise in Python and NumPy.
 MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
@@ -198,7 +198,7 @@ class Translator:
                 raise UnsupportedError(f"it computes in {value.dtype}; Cast to float before it")
         result = operator(self.draft, inputs, attributes)
         results = result if isinstance(result, tuple) else (result,)
-        self._trace_origins(kind, inputs, attributes, results)
+        origins.trace(self.draft, kind, inputs, attributes, results)
         return results
 
     def _branch(
@@ -221,41 +221,6 @@ class Translator:
         results = self._run(function.node, function.output, scope, defaults | attributes)
         self.draft.opset = outer
         return results
-
-    def _trace_origins(
-        self, kind: str, inputs: list[Any], attributes: dict[str, Any], results: Sequence[Any]
-    ) -> None:
-        """Follow numbers that came from a shape, to learn which sizes the layers depend on."""
-        constants = [value for value in _flat(inputs) if isinstance(value, Known)]
-        origin = max((value.origin.max(initial=0) for value in constants), default=FROM_FILE)
-        if origin == FROM_FILE:
-            return
-        for result in _flat(results):
-            if isinstance(result, Computed):
-                if origin == FROM_SIZE:
-                    self.draft.bake_size()
-                if kind not in ("Resize", "Upsample"):
-                    self.draft.measures += [
-                        value.array
-                        for value in constants
-                        if value.origin.any() and value.dtype.kind == "f"
-                    ]
-            elif kind in ("Cast", "Identity"):
-                result.origin = inputs[0].origin
-            elif (
-                kind in ("Gather", "Slice")
-                and inputs[0].origin.ndim
-                and not any(value.origin.any() for value in constants[1:])
-            ):
-                picked = [known(inputs[0].origin), *inputs[1:]]
-                result.origin = OPERATORS[kind](self.draft, picked, attributes).array
-            else:
-                result.origin = np.array(origin)
-
-
-def _flat(values: Sequence[Any]) -> Iterator[Any]:
-    for value in values:
-        yield from value if isinstance(value, list) else [value]
 
 
 def standard_opset(message: Any, default: int) -> int:

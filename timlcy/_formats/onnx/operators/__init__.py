@@ -5,8 +5,9 @@ from timlcy._formats.onnx.operators import (  # noqa: F401
     elementwise,
     layout,
     matrices,
+    normalisation,
+    reductions,
     resizing,
-    statistics,
     windows,
 )
 from timlcy._formats.onnx.operators.table import OPERATORS

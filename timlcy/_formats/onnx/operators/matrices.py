@@ -102,9 +102,10 @@ def gemm(
     def scaled(x: Value, factor: float) -> Value:
         return x.times(factor) if isinstance(x, Known) else algebra.affine(draft, x, factor)
 
-    # Early exporters left the flattening to Gemm.
-    a, b = (x if len(x.shape) == 2 else movement.reshape(draft, x, (0, -1)) for x in (a, b))
-    a = swap_last_axes(draft, a) if transA else a
+    # Early exporters left the flattening to Gemm. Since opset 29 it keeps the leading axes.
+    if draft.opset < 29:
+        a, b = (x if len(x.shape) == 2 else movement.reshape(draft, x, (0, -1)) for x in (a, b))
+    a = swap_last_axes(draft, a) if transA and len(a.shape) > 1 else a
     b = swap_last_axes(draft, b) if transB else b
     y = matmul(draft, a, scaled(b, alpha))
     return y if c is None or beta == 0 else algebra.binary(draft, "add", y, scaled(c, beta))

@@ -1,0 +1,123 @@
+"""Reductions and softmax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from timlcy._errors import UnsupportedError
+from timlcy._formats.onnx import movement
+from timlcy._formats.onnx.algebra import affine, binary, function, norm, power, reduce
+from timlcy._formats.onnx.draft import Draft
+from timlcy._formats.onnx.operators.table import operator
+from timlcy._formats.onnx.values import (
+    Numbers,
+    Value,
+    ints,
+    known,
+    reserve,
+)
+from timlcy.layers._base import axis_of
+from timlcy.layers._cost import Softmax
+from timlcy.layers._pool import GlobalAveragePool, GlobalMaxPool
+
+Reduction = Callable[[Draft, Value, Sequence[int], bool], Value]
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def _plain(operation: str) -> Reduction:
+    return lambda draft, x, axes, keep: reduce(draft, operation, x, axes, keep)
+
+
+def _log_sum_exp(draft: Draft, x: Value, axes: Sequence[int], keep: bool) -> Value:
+    top = function(draft, "clip", reduce(draft, "max", x, axes), -_LARGEST, _LARGEST)
+    total = reduce(draft, "sum", function(draft, "exp", binary(draft, "subtract", x, top)), axes)
+    y = binary(draft, "add", function(draft, "log", total), top)
+    return y if keep else movement.squeeze(draft, y, axes)
+
+
+_REDUCTIONS: dict[str, Reduction] = {
+    **{f"Reduce{name}": _plain(name.lower()) for name in ("Sum", "Mean", "Max", "Min")},
+    "ReduceL1": lambda draft, x, axes, keep: norm(draft, x, axes, 1, keep),
+    "ReduceL2": lambda draft, x, axes, keep: norm(draft, x, axes, 2, keep),
+    "ReduceSumSquare": lambda draft, x, axes, keep: reduce(
+        draft, "sum", power(draft, x, 2), axes, keep
+    ),
+    "ReduceLogSum": lambda draft, x, axes, keep: function(
+        draft, "log", reduce(draft, "sum", x, axes, keep)
+    ),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+
+
+def _over_axes(reduction: Reduction) -> Callable[..., Value]:
+    def translate(
+        draft: Draft,
+        x: Value,
+        /,
+        axes: Numbers | None = None,
+        *,
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Value:
+        chosen = [] if axes is None else ints(axes, "axes")
+        every = [] if noop_with_empty_axes else range(len(x.shape))
+        return reduction(draft, x, chosen or every, bool(keepdims))
+
+    return translate
+
+
+def _position_of(extreme: str) -> Callable[..., Value]:
+    def translate(
+        draft: Draft, x: Value, /, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+    ) -> Value:
+        axis = axis_of(axis, x.shape)
+        size, source = x.shape[axis], draft.computed(x)
+        reserve([size])
+        if size > 2**24:
+            raise UnsupportedError(f"float32 cannot tell {size} positions apart")
+        if (axis, len(x.shape)) != (1, 4):
+            draft.bake_size()
+        # Of the places that hold the extreme, the one to report is given the highest rank.
+        ranks = np.arange(size, dtype=np.float32)[:: 1 if select_last_index else -1]
+        lined_up = known(ranks).reshape((size,) + (1,) * (len(x.shape) - 1 - axis))
+        hits = binary(draft, "equal", source, reduce(draft, extreme, source, [axis]))
+        best = reduce(
+            draft, "max", binary(draft, "multiply", hits, lined_up), [axis], bool(keepdims)
+        )
+        position = best if select_last_index else affine(draft, best, -1, size - 1)
+        return replace(draft.computed(position), dtype=np.dtype(np.int64))
+
+    return translate
+
+
+for _name, _reduction in _REDUCTIONS.items():
+    operator(_name, integers=_name in ("ReduceMax", "ReduceMin"))(_over_axes(_reduction))
+operator("ArgMax", integers=True)(_position_of("max"))
+operator("ArgMin", integers=True)(_position_of("min"))
+
+
+def _softmax(log: bool) -> Callable[..., Value]:
+    def translate(draft: Draft, x: Value, /, *, axis: int | None = None) -> Value:
+        if draft.opset >= 13:
+            return draft.add(Softmax(axis_of(-1 if axis is None else axis, x.shape), log=log), x)
+        # Until opset 13, it ran over this axis and all later ones together.
+        axis = axis_of(1 if axis is None else axis, x.shape)
+        pooled = isinstance(draft.layer_of(x), GlobalAveragePool | GlobalMaxPool)
+        if axis < len(x.shape) - 1 and not pooled:
+            draft.bake_size()
+        long_axes = [later for later in range(axis, len(x.shape)) if x.shape[later] > 1]
+        if len(long_axes) <= 1 and (axis or len(x.shape) == 1):
+            return draft.add(Softmax((*long_axes, axis)[0], log=log), x)
+        rows = movement.regroup(draft, x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+        return movement.regroup(draft, draft.add(Softmax(axis, log=log), rows), x.shape)
+
+    return translate
+
+
+operator("Softmax")(_softmax(log=False))
+operator("LogSoftmax")(_softmax(log=True))

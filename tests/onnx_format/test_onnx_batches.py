@@ -16,17 +16,44 @@ def softmax(x, axis):
 
 # Name: (graph for a batch of n, the same in NumPy for any batch).
 INDEPENDENT = {
-    "fixed reshape": (lambda f, x, n: f.Gemm(f.Reshape(x, [n, 24]), noise(24, 2)), lambda x: x.reshape(-1, 24) @ noise(24, 2)),
-    "rows of all samples": (lambda f, x, n: f.Softmax(f.Reshape(x, [n * 8, 3])), lambda x: softmax(x.reshape(-1, 3), 1)),
-    "batch moved and back": (lambda f, x, n: f.Transpose(f.Gather(f.Transpose(x, perm=[1, 2, 0, 3]), 1), perm=[1, 0, 2]), lambda x: x[:, 1]),
-    "same constant for all": (lambda f, x, n: f.Add(x, np.stack([noise(*SAMPLE)] * n)), lambda x: x + noise(*SAMPLE)),
-    "joined with zeros": (lambda f, x, n: f.Concat(x, f.ConstantOfShape([n, 1, 2, 3]), axis=1), lambda x: np.concatenate([x, 0 * x[:, :1]], 1)),
-    "expanded": (lambda f, x, n: f.Expand(f.GlobalMaxPool(x), [n, 4, 2, 2]), lambda x: x.max((2, 3), keepdims=True) + np.zeros((2, 2))),
-    "resized to fixed sizes": (lambda f, x, n: f.Resize(x, "", "", [n, 4, 4, 3]), lambda x: x.repeat(2, 2)),
-    "gathered in order": (lambda f, x, n: f.Gather(f.Reshape(x, [-1]), np.arange(n * 24).reshape(n, 4, 6)), lambda x: x.reshape(-1, 4, 6)),
-    "layers on a repeated constant": (lambda f, x, n: f.Add(x, f.Tanh(f.Expand(noise(*SAMPLE), [n, 1, 1, 1]))), lambda x: x + np.tanh(noise(*SAMPLE))),
+    "fixed reshape": (
+        lambda f, x, n: f.Gemm(f.Reshape(x, [n, 24]), noise(24, 2)),
+        lambda x: x.reshape(-1, 24) @ noise(24, 2),
+    ),
+    "rows of all samples": (
+        lambda f, x, n: f.Softmax(f.Reshape(x, [n * 8, 3])),
+        lambda x: softmax(x.reshape(-1, 3), 1),
+    ),
+    "batch moved and back": (
+        lambda f, x, n: f.Transpose(f.Gather(f.Transpose(x, perm=[1, 2, 0, 3]), 1), perm=[1, 0, 2]),
+        lambda x: x[:, 1],
+    ),
+    "same constant for all": (
+        lambda f, x, n: f.Add(x, np.stack([noise(*SAMPLE)] * n)),
+        lambda x: x + noise(*SAMPLE),
+    ),
+    "joined with zeros": (
+        lambda f, x, n: f.Concat(x, f.ConstantOfShape([n, 1, 2, 3]), axis=1),
+        lambda x: np.concatenate([x, 0 * x[:, :1]], 1),
+    ),
+    "expanded": (
+        lambda f, x, n: f.Expand(f.GlobalMaxPool(x), [n, 4, 2, 2]),
+        lambda x: x.max((2, 3), keepdims=True) + np.zeros((2, 2)),
+    ),
+    "resized to fixed sizes": (
+        lambda f, x, n: f.Resize(x, "", "", [n, 4, 4, 3]),
+        lambda x: x.repeat(2, 2),
+    ),
+    "gathered in order": (
+        lambda f, x, n: f.Gather(f.Reshape(x, [-1]), np.arange(n * 24).reshape(n, 4, 6)),
+        lambda x: x.reshape(-1, 4, 6),
+    ),
+    "layers on a repeated constant": (
+        lambda f, x, n: f.Add(x, f.Tanh(f.Expand(noise(*SAMPLE), [n, 1, 1, 1]))),
+        lambda x: x + np.tanh(noise(*SAMPLE)),
+    ),
     "all of the batch sliced": (lambda f, x, n: f.Slice(x, [0, 1], [n, 3]), lambda x: x[:, 1:3]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("declared", [1, 4])
@@ -40,19 +67,31 @@ def test_a_fixed_batch_takes_any_number_of_samples(name, declared, tmp_path):
 
 MIXING = {
     "softmax": (lambda f, x: f.Softmax(x, axis=0), lambda x: softmax(x, 0)),
-    "centred": (lambda f, x: f.Sub(x, f.ReduceMean(x, axes=[0, 2, 3])), lambda x: x - x.mean((0, 2, 3), keepdims=True)),
+    "centred": (
+        lambda f, x: f.Sub(x, f.ReduceMean(x, axes=[0, 2, 3])),
+        lambda x: x - x.mean((0, 2, 3), keepdims=True),
+    ),
     "one number": (lambda f, x: f.ReduceMax(x, keepdims=0), np.max),
-    "softmax when transposed": (lambda f, x: f.Transpose(f.Softmax(f.Transpose(x))), lambda x: softmax(x, 0)),
+    "softmax when transposed": (
+        lambda f, x: f.Transpose(f.Softmax(f.Transpose(x))),
+        lambda x: softmax(x, 0),
+    ),
     "batch last": (lambda f, x: f.Transpose(x), np.transpose),
-}  # fmt: skip
+}
 MIXING_SEVERAL = {
     "first sample": (lambda f, x: f.Gather(x, [0]), lambda x: x[:1]),
     "reversed": (lambda f, x: f.Slice(x, [-1], [-99], [0], [-1]), lambda x: x[::-1]),
     "joined": (lambda f, x: f.Concat(x, f.Neg(x), axis=0), lambda x: np.concatenate([x, -x])),
     "one row": (lambda f, x: f.Reshape(x, [1, -1]), lambda x: x.reshape(1, -1)),
-    "similarities": (lambda f, x: f.Gemm(v := f.Flatten(x), v, transB=1), lambda x: np.tensordot(x, x, [(1, 2, 3)] * 2)),
-    "padded": (lambda f, x: f.Pad(x, [1, 0, 0, 0, 0, 0, 0, 0]), lambda x: np.concatenate([0 * x[:1], x])),
-}  # fmt: skip
+    "similarities": (
+        lambda f, x: f.Gemm(v := f.Flatten(x), v, transB=1),
+        lambda x: np.tensordot(x, x, [(1, 2, 3)] * 2),
+    ),
+    "padded": (
+        lambda f, x: f.Pad(x, [1, 0, 0, 0, 0, 0, 0, 0]),
+        lambda x: np.concatenate([0 * x[:1], x]),
+    ),
+}
 
 
 def assert_runs_only_as_declared(path, count, reference):

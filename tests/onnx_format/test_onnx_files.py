@@ -177,8 +177,10 @@ REFUSED = {
     "limit of 2147483647 bytes": lambda f, x: f.Add(x, f.ConstantOfShape([2**20, 2**20])),
     "over the limit": lambda f, x: f.Add(x, f.Range(0.0, 1e15, 1.0)),
     "limit.*for one tensor": lambda f, x: f.Add(x, f.Tile(noise(4), [2**40])),
-    "export it with sizes": lambda f, x: f.Resize(x, "", [1.0, 1.0, 0.6, 0.6], coordinate_transformation_mode="align_corners"),
-}  # fmt: skip
+    "export it with sizes": lambda f, x: f.Resize(
+        x, "", [1.0, 1.0, 0.6, 0.6], coordinate_transformation_mode="align_corners"
+    ),
+}
 
 
 @pytest.mark.parametrize("cause", REFUSED)

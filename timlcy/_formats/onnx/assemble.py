@@ -74,7 +74,7 @@ def assemble(draft: Draft, changes: OneSample) -> Model:
             # Exporters merge tensors that merely happen to be equal, as fresh biases and
             # statistics are. Training must be free to part them.
             if key not in shared or role in ("mean", "variance") or _is_uniform(value):
-                shared[key] = unused_name(value.name or f"{names[node.name]}.{role}", store)
+                shared[key] = unused_name(value.name or f"{names[node.name]}.{role}", store.sources)
                 store[shared[key]] = _InMessage(value)
             parameters[role] = shared[key]
         layer = changes.layers.get(node.name, node.layer)

@@ -34,15 +34,23 @@ def integers(what: str, values: Any, least: int = 1, most: int = 2**31 - 1) -> t
     return tuple(integer(f"each entry of {what}", value, least, most) for value in values)
 
 
+def _as_float(value: Any) -> float:
+    """NaN, which lies in no range, for what is not a real number that a float can hold."""
+    try:
+        return float(value) if isinstance(value, Real) else math.nan
+    except OverflowError:
+        return math.nan
+
+
 def number(what: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
-    if not isinstance(value, Real) or not least <= float(value) <= most:
+    if not least <= _as_float(value) <= most:
         bounds = f" from {least:g} to {most:g}" if (least, most) != (-math.inf, math.inf) else ""
         raise ArgumentError(f"{what} must be a number{bounds}, got {value!r}")
     return float(value)
 
 
 def fraction(what: str, value: Any) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < 1:
+    if not 0 <= _as_float(value) < 1:
         raise ArgumentError(f"{what} must be at least 0 and less than 1, got {value!r}")
     return float(value)
 
@@ -94,7 +102,7 @@ def seed(value: Any) -> int:
 
 def byte_count(what: str, value: Any) -> int:
     """Bytes, from a number or from text such as "64MiB"."""
-    if isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf:
+    if not isinstance(value, bool) and 0 <= _as_float(value) < math.inf:
         return int(float(value))
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*((?:[kmg]i?)?)b?\s*", str(value).lower())
     if not match:

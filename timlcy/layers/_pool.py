@@ -93,7 +93,7 @@ class GlobalAveragePool(Layer):
 
     def _shape(self, *inputs: Shape) -> Shape:
         (x,) = inputs
-        return (x[0], channels_of(x)) + (1,) * (len(x) - 2)
+        return (*x[:1], channels_of(x)) + (1,) * (len(x) - 2)
 
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         (x,) = inputs

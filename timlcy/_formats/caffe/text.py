@@ -121,8 +121,10 @@ def parse(path: PathLike) -> Message:
     try:
         return _message(text_format.Tokenizer(text.split("\n")), "", 0)
     except text_format.ParseError as error:
+        cause = str(error).rpartition("': ")[2][:100]  # Without the line, which may be endless.
         raise FormatError(
-            f"{path} is cut off or is not valid prototxt, at {str(error)[:200]}"
+            f"{path} is cut off or is not valid prototxt, at line {error.GetLine()}, "
+            f"column {error.GetColumn()}: {cause}"
         ) from None
 
 

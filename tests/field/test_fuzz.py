@@ -1,0 +1,34 @@
+import fuzz
+import pytest
+
+import timlcy
+from timlcy import layers as L
+from timlcy.layers._arithmetic import Reduce
+
+SEEDS = {"ops": 300, "onnx_real": 10, "caffe_real": 20, "caffe_solver": 20}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", fuzz.TARGETS)
+def test_the_only_outcomes_are_a_result_or_an_error(target):
+    outcomes = set()
+    for seed in range(SEEDS.get(target, 60)):
+        print(target, seed)  # Shown if it fails.
+        outcomes.add(fuzz.run(target, seed))
+    assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize("target", ["timlcy_layers", "ops"])
+def test_a_few_cases_on_every_cpu(target):
+    assert {fuzz.run(target, seed) for seed in range(1000, 1020)} == {True, False}
+
+
+def test_a_number_too_large_for_a_float_is_refused():
+    with pytest.raises(timlcy.Error, match="prob"):
+        timlcy.ops.mask([1.0], 10**400)
+
+
+def test_pooling_a_scalar_is_refused():
+    scalar = Reduce("sum", [0, 1], keep=False)(L.Input((2,)))
+    with pytest.raises(timlcy.Error, match="channels"):
+        timlcy.Network(L.GlobalAveragePool()(scalar))

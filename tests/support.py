@@ -28,7 +28,8 @@ def assert_close(actual, expected, tolerance=1e-4, *, what="values", floor=0.0):
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
     assert actual.shape == expected.shape, f"{what}: shape {actual.shape}, not {expected.shape}"
     finite = np.isfinite(expected)
-    np.testing.assert_array_equal(actual[~finite], expected[~finite], what)
+    if not finite.all():
+        np.testing.assert_array_equal(actual[~finite], expected[~finite], what)
     allowed = tolerance * max(np.abs(expected[finite]).max(initial=0), floor)
     errors = np.abs(np.where(finite, actual, 0) - np.where(finite, expected, 0))
     wrong = ~(errors <= allowed)

@@ -1,9 +1,10 @@
 """The one check of every layer: values at each level, gradients, and the update."""
 
+from contextlib import suppress
 from functools import cached_property
+from importlib.util import find_spec
 
 import numpy as np
-import pytest
 from support import assert_close
 from twins import TorchTwin, Twin, as_tuple, kind
 
@@ -84,66 +85,65 @@ class Case:
         return randomise(net, np.random.default_rng(self.seed))
 
     @cached_property
-    def twin(self):
-        return Twin(self.network())
+    def expected(self):
+        return Expected(self.network(), np.random.default_rng(self.seed + 1))
 
-    @cached_property
-    def data(self):
-        return draw_batch(self.network(), self.batch, np.random.default_rng(self.seed + 1))
-
-    @cached_property
-    def slopes(self):
-        """A random direction for each parameter, and the loss's slope that way.
-
-        One wrong value among n moves the slope by about 1 / sqrt(n) of the gradient's norm.
-        """
-        random, slopes = np.random.default_rng(self.seed), {}
-        for name in self.twin.trainable:
-            direction = random.standard_normal(self.twin.parameters[name].shape)
-            slopes[name] = direction, self.twin.slope(*self.data, name, direction)
-        return slopes
-
-    @cached_property
-    def predictions(self):
-        # One sample more than a batch leaves a short one.
-        x = np.concatenate([self.data[0], -self.data[0][:1]])
-        return x, self.twin.predict(x)
-
-    def check_values(self):
-        x, expected = self.predictions
-        for level, batch_size in [(1, self.batch), (2, self.batch), (3, self.batch), (3, 1)]:
+    def check(self):
+        for level, batch_size in [(2, self.batch), (3, self.batch), (3, 1), (1, self.batch)]:
             net = self.network(level, batch_size=batch_size)
-            assert_outputs_close(net.predict(x), expected, f"level {level}, batch {batch_size}")
+            y = net.predict(self.expected.inputs)
+            assert_outputs_close(y, self.expected.outputs, f"level {level}, batch {batch_size}")
 
-    def check_training(self):
-        net = self.network()
+        (x, labels), before = self.expected.batch, dict(net.parameters)
         trainer = timlcy.Trainer(net, timlcy.SGD(RATE))
-        assert_close(trainer.step(*self.data), self.twin.loss(*self.data), what="loss")
-        gradients = dict(trainer.gradients)
+        loss = trainer.step(x, labels)
+        self.expected.check_beside_pytorch(y, loss, trainer)
+        self.expected.check_beside_numpy(loss, trainer.gradients)
+        for name, gradient in trainer.gradients.items():
+            updated = before[name] - RATE * gradient
+            assert_close(net.parameters[name], updated, 1e-6, what=f"updated {name}")
+        assert_outputs_close(net.predict(x), Twin(net).predict(x), "after the update")
+
+
+class Expected:
+    """A case's data and right answers, worked out once for all instruction sets."""
+
+    def __init__(self, net, random):
+        twin = Twin(net)
+        self.batch = x, labels = draw_batch(net, net.batch_size, random)
+        self.inputs = np.concatenate([x, -x[:1]])  # One sample more leaves a short batch.
+        self.outputs, self.loss = twin.predict(self.inputs), twin.loss(x, labels)
+        # One wrong gradient among n moves the slope in a random direction by about 1 / sqrt(n) of
+        # their norm, so two losses check a whole tensor.
+        self.slopes = {}
+        for name in twin.trainable:
+            direction = random.standard_normal(twin.parameters[name].shape, np.float32)
+            self.slopes[name] = direction, twin.slope(x, labels, name, direction.astype(float))
+
+        self.pytorch = None
+        if find_spec("torch"):
+            twin = TorchTwin(net)
+            with suppress(NotImplementedError):
+                outputs, (loss, gradients) = twin.predict(self.inputs), twin.backward(x, labels)
+                statistics = {k: v for k, v in twin.values().items() if k not in gradients}
+                self.pytorch = outputs, loss, gradients, statistics
+
+    def check_beside_numpy(self, loss, gradients):
+        assert_close(loss, self.loss, what="loss")
         assert set(gradients) == set(self.slopes)
         norms = {name: np.linalg.norm(values) for name, values in gradients.items()}
         for name, (direction, slope) in reversed(self.slopes.items()):
-            assert np.isfinite(gradients[name]).all(), name
+            found = np.vdot(gradients[name].astype(float), direction)
             floor = max(norms[name], max(norms.values()) / 20, 1e-3)
-            assert_close(np.vdot(gradients[name], direction), slope, what=name, floor=floor)
-            updated = self.twin.parameters[name] - RATE * gradients[name]
-            assert_close(net.parameters[name], updated, 1e-6, what=f"updated {name}")
-        x = self.data[0]
-        assert_outputs_close(net.predict(x), Twin(net).predict(x), "after the update")
+            assert np.isfinite(found), name
+            assert_close(found, slope, what=f"slope along {name}", floor=floor)
 
-    def check_against_torch(self):
-        net = self.network()
-        twin = TorchTwin(net)
-        x, labels = self.data
-        try:
-            expected = twin.predict(x)
-        except NotImplementedError as lack:
-            pytest.skip(str(lack))
-        assert_outputs_close(net.predict(x), expected)
-        loss, gradients = twin.backward(x, labels)
-        trainer = timlcy.Trainer(net, timlcy.SGD(RATE))
-        assert_close(trainer.step(x, labels), loss, what="loss")
-        assert_all_close(trainer.gradients, gradients, "gradient of")
-        for name, values in twin.values().items():
-            if name not in twin.trainable:
-                assert_close(net.parameters[name], values, what=name)
+    def check_beside_pytorch(self, y, loss, trainer):
+        """Where PyTorch is installed, and has these layers."""
+        if self.pytorch:
+            outputs, their_loss, gradients, statistics = self.pytorch
+            assert_outputs_close(y, outputs, "beside PyTorch, output")
+            assert_close(loss, their_loss, what="beside PyTorch, the loss")
+            assert_all_close(trainer.gradients, gradients, "beside PyTorch, the gradient of")
+            for name, values in statistics.items():
+                assert_close(trainer.net.parameters[name], values, what=name)

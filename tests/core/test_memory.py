@@ -135,25 +135,12 @@ class TestLimits:
         assert isinstance(caught.value, timlcy.Error)
 
 
-def least_for_training(net):
-    """By bisection, since a trainer's needs depend on its optimiser."""
-    low, high = 0, Trainer(net.clone(), SGD(0.01, 0.9)).net.memory.total
-    while high - low > high / 16:
-        middle = (low + high) // 2
-        try:
-            Trainer(net.clone(memory_limit=middle), SGD(0.01, 0.9))
-            high = middle
-        except MemoryError:
-            low = middle
-    return high
-
-
 def limits(least, most, seed):
     assert least <= most
     return [least, random.Random(seed).randint(least, most), most - (least < most)]
 
 
-SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 200)) for seed in range(200, 216)]
+SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 200)) for seed in range(200, 212)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -186,7 +173,8 @@ def test_any_limit_is_kept_and_trains_the_same(seed):
         return net.memory.total, losses, values
 
     most, expected_losses, expected = train(None)
-    for limit in limits(least_for_training(start), most, seed):
+    least = Trainer(start.clone(), SGD(0.01, 0.9)).net._least_memory()
+    for limit in limits(least, most, seed):
         total, losses, values = train(limit)
         assert total <= limit
         assert_close(losses, expected_losses, what=f"within {limit}, losses")

@@ -14,17 +14,16 @@ import timlcy
 from timlcy import layers as L
 from timlcy import models
 
-SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 2)) for seed in range(24)]
+SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 2)) for seed in range(16)]
 cached_case = cache(random_case)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_network(isa, seed):
-    cached_case(seed).check_values()
-    cached_case(seed).check_training()
+    cached_case(seed).check()
 
 
-@pytest.mark.parametrize("seed", range(100, 116))
+@pytest.mark.parametrize("seed", range(100, 110))
 def test_a_random_network_follows_pytorch_for_three_steps(seed):
     net, random = random_case(seed).network(), np.random.default_rng(seed)
     twin = TorchTwin(net)

@@ -3,6 +3,7 @@
 import math
 from functools import reduce
 
+import numpy as np
 import numpy_reference
 import torch
 from numpy_reference import affine, sliced
@@ -134,7 +135,7 @@ LAYERS = {
     "Conv": conv,
     "ConvTranspose": conv_transpose,
     "Dropout": lambda layer, p, x: x,
-    "Expand": lambda layer, p, x: x.expand(torch.broadcast_shapes(x.shape, layer.shape)),
+    "Expand": lambda layer, p, x: x.expand(np.broadcast_shapes(x.shape, layer.shape)),
     "Flatten": lambda layer, p, x: x.flatten(1),
     "Function": function,
     "Gather": lambda layer, p, x: gather(x, layer.axis, layer.indices),

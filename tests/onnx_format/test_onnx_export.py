@@ -32,6 +32,8 @@ SINGLE = [
     L.Resize(scale=0.6, mode="bilinear", coordinates="align_corners"),
     L.Resize(scale=0.6, mode="bilinear", coordinates="half_pixel_symmetric"),
     L.Resize((3, 4), mode="bilinear", antialias=True),
+    L.Resize((78, 2)),
+    L.Resize(scale=(7 / 6, 9 / 7), mode="bilinear"),
     L.Resize((10, 10), 1.6, "bilinear"),
     L.Resize((2, 3, 9), mode="bicubic"),
     L.Resize(scale=1.5, coordinates="tf_half_pixel_for_nn"),
@@ -83,6 +85,18 @@ def test_exports_are_valid_and_agree(name, tmp_path):
         assert_exports(net, noise(1, *SHAPE), tmp_path)
     else:
         assert_exports(net, noise(3, *SHAPE), tmp_path)
+
+
+@pytest.mark.slow
+def test_random_resizes_agree(tmp_path):
+    random = np.random.default_rng(0)
+    for _ in range(60):
+        old, new = random.integers(2, 45, (2, 2))
+        mode = str(random.choice(["nearest", "nearest", "bilinear", "bicubic"]))
+        style = str(random.choice(["half_pixel", "asymmetric", "align_corners"]))
+        targets = [{"size": new}, {"scale": new / old}, {"scale": (new + 0.3) / old}]
+        layer = L.Resize(**targets[random.integers(3)], mode=mode, coordinates=style)
+        assert_exports(network(layer, L.Input((2, *old))), noise(2, 2, *old), tmp_path)
 
 
 INPUTS = {

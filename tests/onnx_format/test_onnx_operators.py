@@ -97,6 +97,12 @@ SPELLED_OUT = {
         lambda f, x: f.Mul(x, f.Mul(f.Min(f.Relu(f.Add(x, 3.0)), 6.0), 1 / 6)),
         ["HardSwish"],
     ),
+    "hard swish after a scale and shift": (
+        lambda f, x: f.Div(
+            f.Mul(y := f.Add(f.Mul(x, 2.0), 1.0), f.Clip(f.Add(y, 3.0), 0.0, 6.0)), 6.0
+        ),
+        ["affine", "HardSwish"],
+    ),
     "gelu, halved last": (lambda f, x: f.Mul(f.Mul(x, erf_gate(f, x)), 0.5), ["gelu"]),
     "gelu, halved first": (lambda f, x: f.Mul(f.Mul(0.5, x), erf_gate(f, x)), ["gelu"]),
     "gelu, gate halved": (lambda f, x: f.Mul(x, f.Mul(erf_gate(f, x), 0.5)), ["gelu"]),

@@ -13,7 +13,7 @@ from timlcy._formats.onnx.values import Array, Computed, Known, Value, known, nu
 from timlcy._primitives.views import broadcast_shape
 from timlcy.layers._activation import Clip, Function, HardSigmoid, HardSwish, ReLU, Sigmoid, SiLU
 from timlcy.layers._arithmetic import Add, Arithmetic, Multiply, Reduce
-from timlcy.layers._base import axis_of
+from timlcy.layers._base import Layer, axis_of
 from timlcy.layers._pool import GlobalAveragePool, GlobalMaxPool
 
 
@@ -160,24 +160,30 @@ def _relu6_of_shifted(draft: Draft, y: Computed) -> Computed | None:
 
 def _gated(draft: Draft, signal: Computed, gate: Computed) -> Value | None:
     """Their product, where it is a multiple of SiLU, HardSwish or GELU spelled out."""
-    x, factor, offset = _as_affine(draft, signal)
+    source, factor, offset = _as_affine(draft, signal)
+    for x, share in [(signal, 1.0)] if offset else [(signal, 1.0), (source, factor)]:
+        if found := _activation_by(draft, x, gate):
+            return affine(draft, draft.add(found[0], x), share * found[1])
+    return None
+
+
+def _activation_by(draft: Draft, x: Computed, gate: Computed) -> tuple[Layer, float] | None:
+    """The layer, and its multiple, that gives x * gate."""
     gate, scale, shift = _as_affine(draft, gate)
     layer = draft.layer_of(gate)
-    if offset:
-        return None
     if _is_function(draft, gate, "erf") and scale == shift:
         source, slope, bias = _as_affine(draft, draft.source_of(gate))
         if source.name == x.name and _near(slope, math.sqrt(0.5)) and not bias:
-            return affine(draft, function(draft, "gelu", x), 2 * scale * factor)
+            return Function("gelu"), 2 * scale
     if shift:
         return None
     if (shifted := _relu6_of_shifted(draft, gate)) and shifted.name == x.name:
-        return affine(draft, draft.add(HardSwish(), x), 6 * scale * factor)
+        return HardSwish(), 6 * scale
     if isinstance(layer, Sigmoid | HardSigmoid) and draft.source_of(gate).name == x.name:
         if isinstance(layer, Sigmoid):
-            return affine(draft, draft.add(SiLU(), x), scale * factor)
+            return SiLU(), scale
         if _near(layer.slope, 1 / 6) and layer.offset == 0.5:
-            return affine(draft, draft.add(HardSwish(), x), scale * factor)
+            return HardSwish(), scale
     return None
 
 

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from timlcy._errors import MemoryLimitError
 from timlcy._formats.onnx.batch import OneSample
 from timlcy._formats.onnx.draft import Draft
 from timlcy._formats.onnx.values import Known
 from timlcy._graph import Graph
 from timlcy._model import Model
+from timlcy._planning.system import available_memory
 from timlcy._store import PIECE, Floats, Source, Store
 
 _SPILL_BYTES = 2**20  # Smaller weights are not worth a temporary file.
@@ -80,6 +82,9 @@ def assemble(draft: Draft, changes: OneSample) -> Model:
         layer = changes.layers.get(node.name, node.layer)
         graph.add(layer, [names[name] for name in node.inputs], names[node.name], parameters)
 
+    # A few bytes can describe a constant of gigabytes.
+    if store.resident > (free := available_memory()):
+        raise MemoryLimitError(f"its weights take {store.resident} bytes, and {free} are free")
     if store.resident > _SPILL_BYTES:
         store.spill()
     for name, source in store.sources.items():

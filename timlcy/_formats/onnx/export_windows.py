@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from timlcy._formats.onnx.emitter import Emitter
 from timlcy._primitives.window import Window
+from timlcy._store import Shape
 from timlcy.layers._pool import MaxPool
 
 _MODES = {"nearest": "nearest", "bilinear": "linear", "bicubic": "cubic"}
@@ -74,15 +76,16 @@ def lrn(out: Emitter, layer: Any, x: str) -> str:
 
 def resize(out: Emitter, layer: Any, x: str) -> str:
     old, new = out.input_shape, out.node.shape
-    scales = (1,) * (len(old) - len(layer.scale)) + layer.scale
-    whole = all(scale * before == after for scale, before, after in zip(scales, old, new))
+    given = (1,) * (len(old) - len(layer.scale)) + layer.scale
+    scales = np.array(given, np.float32).astype(float)
     corners = layer.coordinates == "align_corners"
-    by_scales = layer.scale and (whole or not (layer.size or corners))
-    if (
-        layer.coordinates == "tf_half_pixel_for_nn"  # Retired in opset 13.
-        or (layer.scale and not by_scales and (layer.antialias or not corners))
-        or (layer.mode != "nearest" and not _is_map_resize(layer.mode, old, new))
-    ):
+    # Tools differ on the size that a scale gives when it is within a rounding error of whole.
+    plain = (np.floor(scales * old) == new).all() and (not corners or (scales * old == new).all())
+    by_scales = layer.scale and plain
+    by_sizes = (
+        not layer.scale or np.allclose(scales * old, new, 1e-6) or (corners and not layer.antialias)
+    )
+    if not ((by_scales or by_sizes) and _runtimes_agree(layer, old, new)):
         return _resize_by_taps(out, layer, x)
 
     if by_scales:
@@ -103,20 +106,37 @@ def resize(out: Emitter, layer: Any, x: str) -> str:
     return out("Resize", x, "", *target, **settings)
 
 
-def _is_map_resize(mode: str, old: tuple[int, ...], new: tuple[int, ...]) -> bool:
-    changed = {axis for axis, size in enumerate(old) if new[axis] != size}
-    return len(old) == 4 and (changed <= {2, 3} or (mode == "bilinear" and changed <= {1, 2}))
+def _axes(layer: Any, old: Shape, new: Shape) -> Iterator[tuple[int, float]]:
+    """Each axis that the layer resizes, counted from the end, and its scale."""
+    for axis in range(-len(layer.size or layer.scale), 0):
+        yield axis, layer.scale[axis] if layer.scale else new[axis] / old[axis]
+
+
+def _runtimes_agree(layer: Any, old: Shape, new: Shape) -> bool:
+    if layer.coordinates == "tf_half_pixel_for_nn":  # Retired in opset 13.
+        return False
+    if layer.mode != "nearest":
+        changed = {len(old) + axis for axis, scale in _axes(layer, old, new) if scale != 1}
+        channels_last = layer.mode == "bilinear" and changed <= {1, 2}
+        return len(old) == 4 and (changed <= {2, 3} or channels_last)
+    # ONNX Runtime divides in float32, and can miss a position that is exactly whole or half.
+    shift = np.float32(0.5 if "half_pixel" in layer.coordinates else 0)
+    for axis, scale in () if layer.coordinates == "align_corners" else _axes(layer, old, new):
+        theirs = 2 * ((np.arange(new[axis], dtype=np.float32) + shift) / np.float32(scale) - shift)
+        if ((theirs != theirs.round()) & np.isclose(theirs, theirs.round(), 1e-6, 1e-6)).any():
+            return False
+    return True
 
 
 def _resize_by_taps(out: Emitter, layer: Any, x: str) -> str:
     """For what no Resize node says: each output is a weighted sum of gathered inputs."""
-    rank = len(out.input_shape)
-    for axis in range(-len(layer.size or layer.scale), 0):
-        old, new = out.input_shape[axis], out.node.shape[axis]
-        taps, weights = layer._taps(old, new, layer.scale[axis] if layer.scale else new / old)
-        gathered = out("Gather", x, out.ints(taps), axis=rank + axis)
-        terms = out(
-            "Mul", gathered, out.floats(weights.reshape(weights.shape + (1,) * (-axis - 1)))
-        )
-        x = out.reduce("sum", terms, [rank + axis + 1], keep=False)
+    old, new = out.input_shape, out.node.shape
+    for axis, scale in _axes(layer, old, new):
+        taps, weights = layer._taps(old[axis], new[axis], scale)
+        if layer.mode == "nearest":
+            x = out("Gather", x, out.ints(taps.ravel()), axis=axis)
+        else:
+            factors = out.floats(weights.reshape(weights.shape + (1,) * (-axis - 1)))
+            terms = out("Mul", out("Gather", x, out.ints(taps), axis=axis), factors)
+            x = out.reduce("sum", terms, [axis], keep=False)
     return x

@@ -34,12 +34,17 @@ Timeline = Sequence[Call | Forget]
 
 
 class Block:
-    __slots__ = ("first", "host", "last", "layer", "offset", "size")
+    __slots__ = ("_host", "first", "last", "layer", "offset", "size")
 
     def __init__(self, size: int, first: int, layer: str) -> None:
         self.size, self.first, self.last, self.layer = size, first, first, layer
-        self.host = self  # The block whose place it takes.
+        self._host: Block | None = None  # Not itself: a cycle would keep rejected plans in memory.
         self.offset = 0
+
+    @property
+    def host(self) -> Block:
+        """The block whose place it takes."""
+        return self._host or self
 
 
 class Arena:
@@ -85,7 +90,7 @@ class Arena:
             for buffer in call.overwritable:
                 source, result = binding.get(buffer), binding.get(call.writes[0])
                 if source and result and source.host.last == time == result.first:
-                    result.host = source.host
+                    result._host = source.host
                     result.host.last = result.last
                     break
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from timlcy._graph import Graph
 from timlcy._kernels import Machine
@@ -89,14 +90,16 @@ def plans(graph: Graph, machine: Machine, level: int, batch: int, room: int) -> 
         search = _Search(graph, Builder(machine, level, samples))
         yield search.plan(search.banding.for_cache() if search.banding else ())
 
-    fitting: list[tuple[float, Plan]] = []
+    # A plan in bands is megabytes of objects, so only the best so far is kept.
+    best: list[tuple[float, Plan]] = []
+    fitting = 0
     for segments in search.banding.ever_leaner() if search.banding else [()]:
-        lean = search.direct(segments)
-        if lean.total() <= room:
-            fitting.append(search.fastest_within(room, segments))
+        if (lean := search.direct(segments)).total() <= room:
+            del lean
+            best = [min([*best, search.fastest_within(room, segments)], key=itemgetter(0))]
+            fitting += 1
         elif not fitting:
             yield lean
-        if len(fitting) == 4:
+        if fitting == 4:
             break
-    if fitting:
-        yield min(fitting, key=lambda option: option[0])[1]
+    yield from (plan for _, plan in best)

@@ -134,9 +134,12 @@ def plans(graph: Graph, machine: Machine, batch: int, job: Job, room: int) -> It
         if train.couples_samples:
             break
     for winograd in (True, False):
-        train, test = lowered(samples, winograd)
+        if not winograd:
+            del train, test  # Two lowered graphs at once would show in the process's peak.
+            train, test = lowered(samples, winograd)
         yield (first := plan(train.recomputation.arena(train.recomputation.cheap())))
         spare = room - (first.total() - first.pool)
+        del first
         if spare > 0 or not winograd:
             for arena in train.recomputation.ever_leaner():
                 # Placing is slow, so it waits for an arena that may fit, or that may be the least.

@@ -82,7 +82,7 @@ def add_batch_size(parser: ArgumentParser, default: int | None = None) -> None:
 def add_training(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", required=True, metavar="FILE", help="the trained model, .timlcy or .onnx")
-    add("--epochs", type=int, metavar="N", help="passes over the data (default: 10)")
+    add("--epochs", type=int, metavar="N", help="passes over the data (default: usually 10)")
     add_batch_size(parser)
     add("--rate", type=float, metavar="X", help="the peak of the learning rate")
     add(

@@ -58,7 +58,8 @@ def run(options: Namespace) -> int:
         entries.append({"file": path, "top": ranked, **written})
         if not options.json:
             print(printable(path) + "".join(f"  -> {printable(file)}" for file in written.values()))
-            print(table([("", f"{score:6.1%}", label) for label, score in best], "<><"), flush=True)
+            rows = [("", f"{s:6.1%}", k if isinstance(k, str) else f"class {k}") for k, s in best]
+            print(table(rows, "<><"), flush=True)
     if options.json:
         print_json(entries)
     damaged = sum("error" in entry for entry in entries)

@@ -73,11 +73,17 @@ def _is_solver(path: str) -> bool:
 def _read_solver(options: Namespace, data: Data, shape: Shape | None) -> Solver:
     from timlcy._formats.caffe import read_solver
 
-    def data_mean() -> Floats:
-        size = shape or _input_shape(options, data)
-        return _sample(opening.built_in("scene", size, 2), data).mean(0, np.float32)
+    missing = []
 
-    return read_solver(options.model, options.weights, shape, data_mean)
+    def stand_in() -> Floats:
+        missing.append(True)
+        return np.zeros(shape or _input_shape(options, data), np.float32)
+
+    solver = read_solver(options.model, options.weights, shape, stand_in)
+    if missing:  # Only the model knows the size and channel order that its mean must have.
+        mean = _sample(solver.model, data).mean(0, np.float64)
+        solver.model = recipes.with_scaling(solver.model, mean, None)
+    return solver
 
 
 def _sized(options: Namespace, data: Data, read: Callable[[Shape | None], _Opened]) -> _Opened:
@@ -96,14 +102,10 @@ def _input_shape(options: Namespace, data: Data) -> Shape:
     channels, rows, columns = data.shape
     if options.crop or options.resize:
         return (channels, *_checks.pair("the size", options.crop or options.resize))
-    if not isinstance(data._main._images, list):
-        return (
-            min(channels, 3)
-            if data._main._images.dtype == np.uint8 and channels == 4
-            else channels,
-            rows,
-            columns,
-        )
+    images = data._main._images
+    if not isinstance(images, list):
+        with_alpha = images.dtype == np.uint8 and images.shape[3:] == (4,) == (channels,)
+        return (3, rows, columns) if with_alpha else data.shape
     if data._main._has_maps:
         shrink = min(_LONGEST_MAP_SIDE / max(rows, columns), 1)
         return (channels, max(round(rows * shrink), 1), max(round(columns * shrink), 1))

@@ -8,6 +8,7 @@ from timlcy._errors import DataError
 from timlcy._graph import Graph, Node
 from timlcy._model import Model
 from timlcy._scores import Scores
+from timlcy._store import Filler
 from timlcy.layers import Conv, Dropout, GlobalAveragePool, Layer, Linear, Resize, SoftmaxCost
 from timlcy.layers._layout import Identity
 
@@ -98,4 +99,6 @@ def with_pixel_head(model: Model, classes: int) -> tuple[Model, Node]:
     if old.shape[2:] != scores.size:
         _append(graph, Resize((scores.size[0], scores.size[1]), None, "bilinear"), "resize")
     _append(graph, SoftmaxCost(), "softmaxcost")
-    return bare.with_graph(graph), graph[head]
+    joined, weight = bare.with_graph(graph), graph[head].parameters["weight"]
+    joined.store[weight] = Filler(graph.parameters[weight].shape)  # Features may be of any size.
+    return joined, graph[head]

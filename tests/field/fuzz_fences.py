@@ -14,7 +14,7 @@ PATTERN = 0x7FC0BEEF  # A NaN, so that using what lies beyond a buffer spoils th
 
 @contextmanager
 def buffers_apart():
-    """Gives each buffer an allocation of its own, and checks that nothing is written past its end."""
+    """Gives each buffer its own allocation, and checks that nothing is written past its end."""
     allocate, hold, memory = _engine.allocate, Engine._hold, Engine._memory
     fences, blocks_memory = [], {}
 

@@ -46,7 +46,7 @@ def run(options: Namespace) -> None:
     layers += [L.Linear(64), L.ReLU(), L.Linear(10), L.SoftmaxCost()]
     net = timlcy.Network(layers, batch_size=_BATCH, seed=options.seed, threads=options.threads)
     steps = defaults.steps(count, _BATCH, _EPOCHS)
-    trainer = timlcy.Trainer(net, defaults.optimizer("adam", 1e-2, 0, steps, pretrained=False))
+    trainer = timlcy.Trainer(net, defaults.optimizer("adam", 1e-2, steps))
     start = time.perf_counter()
     trainer.fit(x, labels, epochs=_EPOCHS, progress=True)
     print(f"Trained in {time.perf_counter() - start:.1f} s with the {timlcy.isa()} kernels.")

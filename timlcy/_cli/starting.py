@@ -52,7 +52,7 @@ def model_and_data(options: Namespace) -> tuple[Model, Data, Solver | None]:
     unscaled = model.untrained and (opening.is_built_in(options) or recipes.is_raw(model))
     model = opening.preprocessed(model, options)
     if unscaled and not solver and (options.preprocess, options.mean, options.std) == (None,) * 3:
-        model = _standardised(model, data)
+        model = _centred(model, data)
     if options.classes:
         recipes.name_classes(model, data.classes, options.classes)
     if data.train._has_maps and model.ignore_label is None and "255" in data.classes[2:]:
@@ -124,7 +124,7 @@ def _sample(model: Model, data: Data) -> np.ndarray:
     return x
 
 
-def _standardised(model: Model, data: Data) -> Model:
+def _centred(model: Model, data: Data) -> Model:
     x = _sample(model, data)
     if not np.isfinite(x).all():
         raise DataError(
@@ -134,6 +134,7 @@ def _standardised(model: Model, data: Data) -> Model:
         _log.warning(
             "These images are not on the 0..255 scale, so the model will not suit image files"
         )
-    # Short numbers are the same on every CPU, where a checkpoint may be resumed.
-    mean, std = (float(f"{figure(x, dtype=np.float64):.3g}") for figure in (np.mean, np.std))
-    return recipes.with_scaling(model, mean, 1 / (std or 1))
+    # A short number is the same on every CPU, where a checkpoint may be resumed.
+    mean = float(f"{x.mean(dtype=np.float64):.3g}")
+    spread = 255 if x.dtype == np.uint8 else float(x.max()) - float(x.min())
+    return recipes.with_scaling(model, mean, 1 / (spread or 1))

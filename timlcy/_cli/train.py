@@ -54,11 +54,9 @@ def run(options: Namespace) -> None:
         optimizer, clip_norm = solver.optimizer, clip_norm or solver.clip_norm
     else:
         epochs = _EPOCHS if epochs is None else epochs
-        optimizer = defaults.optimizer(
-            *(options.optimizer or "adam", options.rate, options.weight_decay or 0),
-            defaults.steps(count, size, epochs),
-            pretrained=not model.untrained,
-        )
+        name, steps = options.optimizer or "adam", defaults.steps(count, size, epochs)
+        rate = defaults.rate(name, model) if options.rate is None else options.rate
+        optimizer = defaults.optimizer(name, rate, steps, options.weight_decay or 0)
     frozen = [name.strip() for name in options.freeze.split(",") if name.strip()]
     trainer = Trainer(net, optimizer, freeze=frozen, clip_norm=clip_norm)
     job = Run(

@@ -10,10 +10,12 @@ from timlcy._errors import MemoryLimitError
 from timlcy._model import Model
 from timlcy._network import Network
 from timlcy._training.optimizers import SGD, Adam
+from timlcy.layers import BatchNorm
 from timlcy.schedules import Cosine
 
-# The peak rate from fresh weights. Trained weights get a tenth of it.
-_RATES = {"adam": 2e-3, "sgd": 5e-2}
+_RATES = {"adam": 3e-3, "sgd": 5e-2}  # At their peak, from fresh weights.
+_FROM_TRAINED = 1 / 15
+_WIDE, _DEEP = 800, 4  # LeNet's most inputs of one neuron, and its layers.
 _WARM_UP = 0.1  # Of all steps.
 _SMALL_IMAGE = 3 * 64 * 64
 
@@ -24,11 +26,17 @@ def batch_size(model: Model, samples: Dataset) -> int:
     return min(most, max(len(samples) // 32, 8), len(samples))
 
 
-def optimizer(
-    name: str, rate: float | None, weight_decay: float, steps: int, *, pretrained: bool
-) -> SGD | Adam:
-    usual = _RATES[_checks.choice("the optimiser", name, _RATES)] / (10 if pretrained else 1)
-    schedule = Cosine(usual if rate is None else rate, steps, warmup=int(steps * _WARM_UP))
+def rate(name: str, model: Model) -> float:
+    """Without normalisation, an update's effect adds up over a neuron's inputs and over layers."""
+    graph = model.graph
+    normalised = any(isinstance(node.layer, BatchNorm) for node in graph.nodes.values())
+    widths = [need.fan_in for need in graph.parameters.values() if need.fan_in]
+    share = 1 if normalised else min(_WIDE / max([_WIDE, *widths]), _DEEP / max(_DEEP, len(widths)))
+    return _RATES[name] * min(share, 1 if model.untrained else _FROM_TRAINED)
+
+
+def optimizer(name: str, peak: float, steps: int, weight_decay: float = 0) -> SGD | Adam:
+    schedule = Cosine(peak, steps, warmup=int(steps * _WARM_UP))
     if name == "sgd":
         return SGD(schedule, momentum=0.9, weight_decay=weight_decay)
     return Adam(schedule, weight_decay=weight_decay)

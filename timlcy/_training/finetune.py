@@ -183,7 +183,7 @@ class Finetuning:
         head.parameters["head.weight"] = np.zeros((classes, width), np.float32)
         rate = self.rate if last and self.rate is not None else 1 / width
         steps = defaults.steps(count, size, epochs)
-        optimizer = defaults.optimizer("adam", rate, _HEAD_PRIOR / count, steps, pretrained=False)
+        optimizer = defaults.optimizer("adam", rate, steps, _HEAD_PRIOR / count)
         run = Run(
             Trainer(head, optimizer),
             *train,
@@ -217,7 +217,7 @@ class Finetuning:
         usual = _PIXEL_HEAD_RATE if only_pixel_head else _UNFROZEN_RATE
         steps = defaults.steps(len(samples), size, epochs)
         rate = usual if self.rate is None else self.rate
-        optimizer = defaults.optimizer("adam", rate, 0, steps, pretrained=True)
+        optimizer = defaults.optimizer("adam", rate, steps)
         return Run(
             Trainer(self._network(model, size), optimizer, freeze=frozen),
             self.data,

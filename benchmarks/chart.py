@@ -23,7 +23,7 @@ def draw(axes: Axes, title: str, names: list[str], ratios: dict[str, float]) -> 
     bars = axes.barh(
         [names.index(name) for name in ratios], list(ratios.values()), 0.62, color="#2b7bba"
     )
-    axes.bar_label(bars, fmt="%.2f", padding=2, backgroundcolor="white", zorder=2)
+    axes.bar_label(bars, fmt="%.2f", padding=3, bbox={"color": "white", "pad": 0}, zorder=2)
     axes.axvline(1, color="#888888", linestyle="--", linewidth=1, zorder=1)
     axes.set(xlim=(0, 1.3 * max(1, *ratios.values())), xticks=[0, 1], title=title)
     axes.set_yticks(range(len(names)), names)

@@ -85,7 +85,7 @@ ENCODINGS = {
     ),
     "gradients too": caffemodel(WEIGHTS, lambda v: blob(v) + field(6, bytes(v.nbytes))),
     "a bias on the first axis": caffemodel({"fc": [W, B.reshape(5, 1, 1, 1)]}),
-    "other layers too": caffemodel({"data": [], "old": [B], **WEIGHTS}),
+    "other layers too": caffemodel({"data": [], "old": [B, []], **WEIGHTS}),
 }
 
 
@@ -224,7 +224,7 @@ FAULTS = {
     r"'fc'.*shape \(5, 32\).*has \(32, 5\)": (NET, {"fc": [W.T, B]}),
     r"'fc'.*more than the 1 blob": (NET, {"fc": [W]}),
     r"'fc'.*uses 2 blob.*has 3": (NET, {"fc": [W, B, B]}),
-    r"'fc' has 0 values": (NET, caffemodel(WEIGHTS, lambda values: shape_field(values.shape))),
+    r"'fc'.* has 0 values": (NET, caffemodel(WEIGHTS, lambda values: shape_field(values.shape))),
     r"'fc'.*num_output is missing": (NET.replace("num_output: 5", ""), None),
     r"'fc'.*num_output must be a whole number": (NET.replace(": 5", ": five"), None),
     r"'fc'.*num_output is given 2 times": (NET.replace(": 5", ": 5 num_output: 6"), None),

@@ -260,6 +260,13 @@ def test_prior_boxes(tmp_path):
     assert_close(y, [[(np.array(boxes) / (20, 10, 20, 10)).ravel(), [0.1, 0.1, 0.2, 0.2] * 8]])
 
 
+def test_prior_boxes_are_repeated_for_each_sample(tmp_path):
+    priors = layer("PriorBox", "prior_box_param { min_size: 1 }", "x x", "p")
+    both = layer("Concat", "concat_param { axis: 2 }", "p p")
+    y = load(tmp_path, declare(1, 1, 1, 1) + priors + both, batch_size=2).predict(noise(3, 1, 1, 1))
+    assert_close(y, [[[0, 0, 1, 1] * 2, [0.1] * 8]] * 3)
+
+
 def test_the_manual_lists_every_layer_with_the_fields_that_it_honours():
     rows = re.findall(r"^\| (`[A-Z].*?) \| (.*?) ?\|", (ROOT / "docs/caffe.md").read_text(), re.M)
     listed = {

@@ -18,6 +18,7 @@ import traceback
 import warnings
 from collections import Counter
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -261,7 +262,11 @@ def main():
     parser.add_argument("targets", nargs="*", default=list(TARGETS), help=", ".join(TARGETS))
     parser.add_argument("--seeds", default="0:1000", metavar="FIRST:END")
     parser.add_argument("--verbose", action="store_true", help="name each seed, to find a crash")
+    parser.add_argument("--onnx", type=Path, metavar="DIR", help="files for `onnx` to start from")
     options = parser.parse_args()
+    if options.onnx:
+        files = sorted(options.onnx.rglob("*.onnx"))
+        TARGETS["onnx"] = of_models(partial(fuzz_formats.onnx, seeds=files))
     logging.disable()
     faulthandler.enable()
     # AddressSanitizer reserves terabytes of addresses, and has a cap of its own.

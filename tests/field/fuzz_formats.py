@@ -71,6 +71,8 @@ def fields_of(message):
 
 def damage_message(random, root):
     fields = list(fields_of(root))
+    if not fields:
+        return
     message, name = random.choice(fields)
     value = getattr(message, name)
     peers = [other for other, field in fields if (type(other), field) == (type(message), name)]

@@ -4,6 +4,7 @@ import pytest
 import timlcy
 from timlcy import layers as L
 from timlcy.layers._arithmetic import Reduce
+from timlcy.layers._layout import PadAxes
 
 SEEDS = {"ops": 300, "onnx_real": 10, "caffe_real": 20, "caffe_solver": 20}
 
@@ -32,3 +33,9 @@ def test_pooling_a_scalar_is_refused():
     scalar = Reduce("sum", [0, 1], keep=False)(L.Input((2,)))
     with pytest.raises(timlcy.Error, match="channels"):
         timlcy.Network(L.GlobalAveragePool()(scalar))
+
+
+def test_padding_of_a_scalar_is_exported(tmp_path):
+    scalar = Reduce("sum", [0, 1], keep=False)(L.Input((2,)))
+    timlcy.Network(PadAxes((), ())(scalar), level=3).save(tmp_path / "m.onnx")
+    assert timlcy.load(tmp_path / "m.onnx").predict([[1, 2]]) == 3

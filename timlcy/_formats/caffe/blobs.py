@@ -43,12 +43,15 @@ class Weights:
                     f"{path} is an HDF5 snapshot; save it from Caffe as a .caffemodel"
                 )
         net = protobuf.read(_MESSAGES.Net, path, "a Caffe model")
-        self._layers: dict[str, list[list[Floats]]] = {}
+        self._layers: dict[str, list[list[Floats] | str]] = {}
         for layer in [*net.layer, *(old if old.name else old.layer for old in net.layers)]:
             name = layer.name.decode(errors="replace")
             if layer.blobs:
-                blobs = [_values(blob, f"{path}: layer {name!r}") for blob in layer.blobs]
-                self._layers.setdefault(name, []).append(blobs)
+                entries = self._layers.setdefault(name, [])
+                try:
+                    entries.append([_values(blob, str(path)) for blob in layer.blobs])
+                except FormatError as error:
+                    entries.append(str(error))  # It matters only if the net has this layer.
         self._taken: Counter[str] = Counter()
 
     @property
@@ -64,7 +67,10 @@ class Weights:
 
     def peek(self, name: str) -> list[Floats]:
         layers = self._layers.get(name, [])
-        return layers[self._taken[name]] if self._taken[name] < len(layers) else []
+        blobs = layers[self._taken[name]] if self._taken[name] < len(layers) else []
+        if isinstance(blobs, str):
+            raise FormatError(blobs)
+        return blobs
 
     def advance(self, name: str) -> None:
         self._taken[name] += 1

@@ -161,6 +161,8 @@ def _slice(out: Emitter, layer: Any, x: str) -> str:
 
 
 def _pad(out: Emitter, layer: Any, x: str) -> str:
+    if not out.input_shape:
+        return x
     before, after = zip(*layer._margins(out.input_shape))
     value = [out.floats(layer.value)] if layer.mode == "constant" and layer.value else []
     return out("Pad", x, out.ints(before + after), *value, mode=layer.mode)

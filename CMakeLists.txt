@@ -58,7 +58,8 @@ function(add_module target name folder)
   target_link_libraries(${target} PRIVATE OpenMP::OpenMP_C m)
   # Contraction is off so that a loop's body and its tail round alike, wherever threads split it.
   target_compile_options(${target} PRIVATE -O3 -ffp-contract=off -fno-math-errno
-                         -include timlcy/cython.h ${ARGN})
+                         --param=max-completely-peeled-insns=2000
+                         --param=max-completely-peel-times=20 -include timlcy/cython.h ${ARGN})
   if(TIMLCY_SANITIZE)
     set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
     target_compile_options(${target} PRIVATE -O1 -g1 ${sanitizers})

@@ -39,8 +39,17 @@ INLINE void vstore(float* p, vec x) { vst1q_f32(p, x); }
 INLINE vec vadd(vec a, vec b) { return vaddq_f32(a, b); }
 INLINE vec vsub(vec a, vec b) { return vsubq_f32(a, b); }
 INLINE vec vmul(vec a, vec b) { return vmulq_f32(a, b); }
-INLINE ivec vgreater(vec a, vec b) { return (ivec)vcgtq_f32(a, b); }
-INLINE ivec vequal(vec a, vec b) { return (ivec)vceqq_f32(a, b); }
+/* GCC 12 does so even to the intrinsics that compare. */
+INLINE ivec vgreater(vec a, vec b) {
+    ivec mask;
+    __asm__("vcgt.f32 %q0, %q1, %q2" : "=w"(mask) : "w"(a), "w"(b));
+    return mask;
+}
+INLINE ivec vequal(vec a, vec b) {
+    ivec mask;
+    __asm__("vceq.f32 %q0, %q1, %q2" : "=w"(mask) : "w"(a), "w"(b));
+    return mask;
+}
 INLINE vec vselect(ivec mask, vec a, vec b) { return vbslq_f32((uint32x4_t)mask, a, b); }
 INLINE vec vfloats(ivec x) { return vcvtq_f32_s32((int32x4_t)x); }
 INLINE ivec vintegers(vec x) { return (ivec)vcvtq_s32_f32(x); }

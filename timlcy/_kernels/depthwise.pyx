@@ -25,66 +25,74 @@ cdef struct Line:
     float low, high
 
 
-cdef inline void slide(
-    int window, int stride, int count, const Line* line, Int column, Int left, Int columns
+cdef inline void add_row(
+    int window, int stride, int count, vec* sums, const float* x, Int pixel,
+    const float* w, Int step, Int before, Int after,
 ) noexcept nogil:
-    """`count` neighbouring outputs, which share their loads. Their inputs begin at `left`, and
-    run at most half a window over either end of the row."""
+    """Skips `before` and `after` columns, at most half a window each, that lie outside the map."""
     cdef int span = (count - 1) * stride + window, j, tap, o
-    cdef Int c = 0, _row, pixel = line.x_pixel, inside = columns - left
-    cdef Int step = line.weight_column
+    cdef vec weights[5]
+    cdef vec value
+    for tap in range(window):
+        weights[tap] = vload_next(&w, step)
+    for j in range(span):
+        if not (j < window // 2 and j < before or span - j <= window // 2 and span - j <= after):
+            value = vload_next(&x, pixel)
+            for o in range(count):
+                if 0 <= j - o * stride < window:
+                    sums[o] = vfma(value, weights[j - o * stride], sums[o])
+
+
+cdef inline void slide(
+    int window, int stride, int count, Int rows, const Line* line, Int column, Int left, Int columns
+) noexcept nogil:
+    """`count` neighbouring outputs, which share their loads. Their inputs begin at `left`."""
+    cdef Int o, _row, c = 0, pixel = line.x_pixel, step = line.weight_column
+    cdef Int after = left + (count - 1) * stride + window - columns
     cdef const float* first = line.x + max(left, 0) * pixel
     cdef const float* x
-    cdef const float* x_row
     cdef const float* w
-    cdef const float* w_row
     cdef float* y
     cdef vec sums[7]
-    cdef vec weights[5]
-    cdef vec value, low = vsplat(line.low), high = vsplat(line.high)
+    cdef vec bias, low = vsplat(line.low), high = vsplat(line.high)
     while c < line.channels:
-        value = vload(line.bias + c) if line.bias else vzero()
+        bias = vload(line.bias + c) if line.bias else vzero()
         for o in range(count):
-            sums[o] = value
-        x_row, w_row = first + c, line.weights + c
-        for _row in range(line.rows):
-            x, w = x_row, w_row
-            for tap in range(window):
-                weights[tap] = vload_next(&w, step)
-            for j in range(span):
-                if j < window // 2 and j + left < 0 or j >= span - window // 2 and j >= inside:
-                    continue
-                value = vload_next(&x, pixel)
-                for tap in range(window):
-                    o = (j - tap) // stride
-                    if tap <= j and o < count and o * stride == j - tap:
-                        sums[o] = vfma(value, weights[tap], sums[o])
-            x_row += line.x_row
-            w_row += line.weight_row
+            sums[o] = bias
+        x, w = first + c, line.weights + c
+        for _row in range(rows):
+            add_row(window, stride, count, sums, x, pixel, w, step, -left, after)
+            x += line.x_row
+            w += line.weight_row
+        for o in range(count):
+            sums[o] = vclamp(sums[o], low, high)
         y = line.y + column * line.y_pixel + c
         if c + LANES <= line.channels:
             for o in range(count):
-                vstore_next(&y, line.y_pixel, vclamp(sums[o], low, high))
+                vstore_next(&y, line.y_pixel, sums[o])
         else:
             for o in range(count):
-                vstore_first(y + o * line.y_pixel, vclamp(sums[o], low, high), line.channels - c)
+                vstore_first(y + o * line.y_pixel, sums[o], line.channels - c)
         c += LANES
 
 
 cdef inline void slide_along(
     int window, int stride, const Line* line, Int outputs, Int left, Int columns
 ) noexcept nogil:
-    cdef Int column = 0, rest
+    cdef Int column = 0, rest, first
     while column < outputs:
-        rest = outputs - column
+        rest, first = outputs - column, column * stride - left
         if rest >= 7 and rest != 8:
-            slide(window, stride, 7, line, column, column * stride - left, columns)
+            if window == 3 and line.rows == 3:
+                slide(window, stride, 7, 3, line, column, first, columns)
+            else:
+                slide(window, stride, 7, line.rows, line, column, first, columns)
             column += 7
         elif rest >= 4:
-            slide(window, stride, 4, line, column, column * stride - left, columns)
+            slide(window, stride, 4, line.rows, line, column, first, columns)
             column += 4
         else:
-            slide(window, stride, 1, line, column, column * stride - left, columns)
+            slide(window, stride, 1, line.rows, line, column, first, columns)
             column += 1
 
 

@@ -131,7 +131,7 @@ cdef class Copy(Elementwise):
         self.loop = as_loop((y, x))
 
     cdef void line(self, const Cursor* cursor) noexcept nogil:
-        cdef Int down = self.loop.strides[0][self.loop.last], _i, count = cursor.count
+        cdef Int down = self.loop.strides[0][self.loop.last], i, count = cursor.count
         cdef Int along = self.loop.strides[1][self.loop.last]
         cdef float* y = cursor.at[0]
         cdef const float* x = cursor.at[1]
@@ -142,6 +142,8 @@ cdef class Copy(Elementwise):
             while count >= LANES:
                 vstore(y, vsplat(x[0]))
                 y, count = y + LANES, count - LANES
-        for _i in range(count):
-            y[0] = x[0]
-            y, x = y + down, x + along
+        for i in range(count >> 2):
+            y[0], y[down], y[2 * down], y[3 * down] = x[0], x[along], x[2 * along], x[3 * along]
+            y, x = y + 4 * down, x + 4 * along
+        for i in range(count & 3):
+            y[i * down] = x[i * along]

@@ -81,19 +81,21 @@ cdef inline void transform_tile(
     float* target, Int plane,
 ) noexcept nogil:
     """`corner` is the first pixel inside the map."""
-    cdef vec half[8][8]
+    cdef vec half[64]
     cdef vec d[8]
     cdef vec t[8]
+    cdef const float* line
     cdef const float* source
     cdef float* writing
     cdef Int i, j, c = 0, row = x.row, pixel = x.pixel, channels = x.channels
     while c < channels:
+        line, writing = corner + c, <float*>half
         for i in range(size):
             if clipped and not rows.start <= i < rows.stop:
                 for j in range(size):
-                    half[j][i] = vzero()
+                    vstore_next(&writing, LANES, vzero())
                 continue
-            source = corner + (i - rows.start) * row + c
+            source, line = line, line + row
             for j in range(size):
                 if clipped and not columns.start <= j < columns.stop:
                     d[j] = vzero()
@@ -101,10 +103,13 @@ cdef inline void transform_tile(
                     d[j] = vload_next(&source, pixel)
             spread(size, d, t)
             for j in range(size):
-                half[j][i] = t[j]
+                vstore_next(&writing, LANES, t[j])
         writing = target + c
         for j in range(size):
-            spread(size, half[j], t)
+            source = <float*>(half + j)
+            for i in range(size):
+                d[i] = vload_next(&source, size * LANES)
+            spread(size, d, t)
             for i in range(size):
                 vstore_next(&writing, plane, t[i])
         c += LANES
@@ -125,46 +130,60 @@ cdef inline void transform_any(
 
 
 cdef struct Ending:
-    # Where one vector of channels of one tile goes, and what is done to it on the way.
+    # Where some channels of one tile go, and what is done to them on the way.
     float* y
     const float* residual
-    Int row, pixel, residual_row, residual_pixel, rows, columns, lanes
-    vec bias, low, high
+    const float* bias
+    Int row, pixel, residual_row, residual_pixel, rows, columns, channels
+    float low, high
 
 
-cdef inline void finish_tile(
-    int size, int outputs, const float* products, Int plane, const Ending* e
+cdef inline void finish_vector(
+    int size, int outputs, bint whole, const float* products, Int plane, const Ending* e, Int c
 ) noexcept nogil:
-    cdef vec half[6][8]
+    cdef vec half[48]
     cdef vec m[8]
     cdef vec y[6]
     cdef Int i, j
-    cdef float* target
-    cdef const float* residual
-    cdef bint whole = e.columns >= outputs and e.lanes >= LANES
+    cdef float* target = <float*>half
+    cdef const float* source
     for j in range(size):
         for i in range(size):
             m[i] = vload_next(&products, plane)
         collect(size, outputs, m, y)
         for i in range(outputs):
-            half[i][j] = y[i]
-    for i in range(min(outputs, e.rows)):
-        collect(size, outputs, half[i], y)
+            vstore_next(&target, LANES, y[i])
+    cdef vec bias = vload(e.bias + c) if e.bias else vzero()
+    cdef vec low = vsplat(e.low), high = vsplat(e.high)
+    for i in range(e.rows):
+        source = <float*>(half + i)
+        for j in range(size):
+            m[j] = vload_next(&source, outputs * LANES)
+        collect(size, outputs, m, y)
         if e.residual:
-            residual = e.residual + i * e.residual_row
+            source = e.residual + i * e.residual_row + c
             for j in range(outputs):
-                if j < e.columns:
-                    y[j] = vadd(y[j], vload_next(&residual, e.residual_pixel))
+                if whole or j < e.columns:
+                    y[j] = vadd(y[j], vload_next(&source, e.residual_pixel))
+        target = e.y + i * e.row + c
         for j in range(outputs):
-            y[j] = vclamp(vadd(y[j], e.bias), e.low, e.high)
-        target = e.y + i * e.row
-        if whole:
-            for j in range(outputs):
-                vstore_next(&target, e.pixel, y[j])
-        else:
-            for j in range(outputs):
-                if j < e.columns:
-                    vstore_first(target + j * e.pixel, y[j], e.lanes)
+            if whole:
+                vstore_next(&target, e.pixel, vclamp(vadd(y[j], bias), low, high))
+            elif j < e.columns:
+                vstore_first(target, vclamp(vadd(y[j], bias), low, high), e.channels - c)
+                target += e.pixel
+
+
+cdef inline void finish_tile(
+    int size, int outputs, const float* products, Int plane, Ending e
+) noexcept nogil:
+    cdef Int c = 0
+    while e.columns == outputs and c + LANES <= e.channels:
+        finish_vector(size, outputs, True, products + c, plane, &e, c)
+        c += LANES
+    while c < e.channels:
+        finish_vector(size, outputs, False, products + c, plane, &e, c)
+        c += LANES
 
 
 @cython.final
@@ -296,35 +315,30 @@ cdef class Convolve(Step):
         self, Span block, Int group, Span channels, const float* products
     ) noexcept nogil:
         cdef Place place = place_of(block.start, self.down, self.across)
-        cdef Int _tile, row, column, c, channel, plane = self.products_plane
+        cdef Int _tile, row, column, plane = self.products_plane
+        cdef Int first = group * self.y.channels + channels.start
         cdef int size = self.size, outputs = self.outputs
-        cdef const float* source
         cdef Ending e
-        e.row, e.pixel = self.y.row, self.y.pixel
+        e.row, e.pixel, e.channels = self.y.row, self.y.pixel, channels.stop - channels.start
         e.residual, e.residual_row, e.residual_pixel = NULL, self.residual.row, self.residual.pixel
-        e.low, e.high = vsplat(self.low), vsplat(self.high)
+        e.bias, e.low, e.high = self.bias + first if self.bias else NULL, self.low, self.high
         vfence()
         for _tile in range(block.start, block.stop):
             row, column = place.row * outputs, place.column * outputs
-            e.rows, e.columns = self.y.rows - row, self.y.columns - column
-            c = channels.start
-            while c < channels.stop:
-                channel, source = group * self.y.channels + c, products + (c - channels.start)
-                e.y, e.lanes = pixel_at(&self.y, place.image, row, column) + channel, channels.stop - c
-                e.bias = vload(self.bias + channel) if self.bias else vzero()
-                if self.residual.data:
-                    e.residual = pixel_at(&self.residual, place.image, row, column) + channel
-                if size == 6 and outputs == 4:
-                    finish_tile(6, 4, source, plane, &e)
-                elif size == 8 and outputs == 6:
-                    finish_tile(8, 6, source, plane, &e)
-                elif size == 4:
-                    finish_tile(4, 2, source, plane, &e)
-                elif size == 6:
-                    finish_tile(6, 2, source, plane, &e)
-                else:
-                    finish_tile(8, 4, source, plane, &e)
-                c += LANES
+            e.rows, e.columns = min(outputs, self.y.rows - row), min(outputs, self.y.columns - column)
+            e.y = pixel_at(&self.y, place.image, row, column) + first
+            if self.residual.data:
+                e.residual = pixel_at(&self.residual, place.image, row, column) + first
+            if size == 6 and outputs == 4:
+                finish_tile(6, 4, products, plane, e)
+            elif size == 8 and outputs == 6:
+                finish_tile(8, 6, products, plane, e)
+            elif size == 4:
+                finish_tile(4, 2, products, plane, e)
+            elif size == 6:
+                finish_tile(6, 2, products, plane, e)
+            else:
+                finish_tile(8, 4, products, plane, e)
             products += self.sweep * PANEL
             move_on(&place, 1, self.down, self.across)
         vfence()

@@ -1,0 +1,6 @@
+from timlcy._engine import Operand
+from timlcy._kernels.executor import Step
+from timlcy._primitives.window import Window
+
+class Convolve(Step):
+    def __init__(self, x: Operand, y: Operand, weights: Operand, bias: Operand | None, residual: Operand | None, window: Window, groups: int, limits: tuple[float, float], block_rows: int, block_depth: int, block_stride: int) -> None: ...

@@ -20,7 +20,8 @@ def model_of(layers: Iterable[Layer] | Iterable[Tensor] | Tensor) -> Model:
         tensors |= fresh
         pending += fresh
 
-    graph, names = Graph(), {}
+    graph = Graph()
+    names: dict[Tensor, str] = {}
     shared: dict[Layer, dict[str, str]] = {}
     taken = {tensor._layer.name or "" for tensor in tensors}
     for tensor in sorted(tensors, key=lambda tensor: tensor._serial):

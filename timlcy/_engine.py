@@ -102,7 +102,7 @@ class Engine:
         self.packed = {b: packed for b in held if (packed := store.packed.get(b.key))}
         missing = {b: b.floats(plan.samples) for b in held if b not in self.packed}
         # Weights may outlive this engine, so they lie apart from what is its own.
-        own = {b: size for b, size in missing.items() if isinstance(b, State)}
+        own: dict[Held, int] = {b: size for b, size in missing.items() if isinstance(b, State)}
         shared = {b: size for b, size in missing.items() if b not in own}
         scratch, total = plan.scratch(plan.workers), plan.total(plan.workers)
         _check_room(4 * sum(missing.values()) + plan.pool + scratch, total)
@@ -114,7 +114,7 @@ class Engine:
             raise MemoryLimitError(
                 f"the system refused to allocate the {total} bytes ({format_bytes(total)}) that "
                 f"this network needs, though it reports {system.available_memory()} bytes free. "
-                "Raise this process's limits, or give a memory_limit so that a leaner plan is found."
+                "Raise this process's limits, or give a memory_limit to get a leaner plan."
             ) from None
         store.packed.update({buffer.key: self.packed[buffer] for buffer in shared})
         self._pool, self._scratch = working[: plan.pool // 4], working[plan.pool // 4 :]

@@ -288,8 +288,8 @@ class Network:
         share: bool = False,
     ) -> Network:
         """A copy with these settings changed. With `share`, the two have one set of weights."""
-        changes = {"level": level, "batch_size": batch_size, "threads": threads}
-        changes["memory_limit"] = memory_limit  # type: ignore[assignment]
+        changes: dict[str, Any] = {"level": level, "batch_size": batch_size}
+        changes |= {"threads": threads, "memory_limit": memory_limit}
         settings = self._settings() | {k: v for k, v in changes.items() if v is not _UNCHANGED}
         with self._lock:
             model = self._model if share else self._model.with_graph(self._model.graph)

@@ -71,7 +71,7 @@ def matched_names(target: Graph, source: Graph) -> dict[str, str]:
     def shapes(graph: Graph, node: Node) -> dict[str, tuple[int, ...]]:
         return {role: graph.parameters[name].shape for role, name in node.parameters.items()}
 
-    names = {}
+    names: dict[str, str] = {}
     for mine, other in zip(ours, theirs):
         if shapes(target, mine) != shapes(source, other):
             raise ShapeError(

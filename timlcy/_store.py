@@ -49,7 +49,7 @@ class InMemory(Source):
 
     def __init__(self, array: NDArray[Any]) -> None:
         self.shape = array.shape
-        self._values: Floats = np.require(array, np.float32, "CA").reshape(-1)
+        self._values: Floats = np.require(array, np.float32, ["C", "A"]).reshape(-1)
         self.resident = self._values.nbytes
 
     def span(self, start: int, stop: int) -> Floats:

@@ -3,4 +3,17 @@ from timlcy._kernels.executor import Step
 from timlcy._primitives.window import Window
 
 class Convolve(Step):
-    def __init__(self, x: Operand, y: Operand, weights: Operand, bias: Operand | None, residual: Operand | None, window: Window, groups: int, limits: tuple[float, float], block_rows: int, block_depth: int, block_stride: int) -> None: ...
+    def __init__(
+        self,
+        x: Operand,
+        y: Operand,
+        weights: Operand,
+        bias: Operand | None,
+        residual: Operand | None,
+        window: Window,
+        groups: int,
+        limits: tuple[float, float],
+        block_rows: int,
+        block_depth: int,
+        block_stride: int,
+    ) -> None: ...

@@ -72,7 +72,7 @@ cdef class WeightGradient(Step):
         self, float* gradient, Span pixels, Int group, Span depth, Span panels, float* block
     ) noexcept nogil:
         cdef float* packed = block + self.block_rows * self.block_stride
-        cdef Int panel, first = pixels.start
+        cdef Int panel, first = pixels.start, channel = group * self.dy.channels
         cdef Place place
         cdef Map x = self.x
         cdef Product p
@@ -90,7 +90,7 @@ cdef class WeightGradient(Step):
             gather_patches(block, p.a_stride, &x, &self.window, &self.dy, place, p.depth, depth)
             for panel in range(panels.start, panels.stop):
                 p.columns = min(PANEL, self.dy.channels - panel * PANEL)
-                self.pack(packed, place, p.depth, group * self.dy.channels + panel * PANEL, p.columns)
+                self.pack(packed, place, p.depth, channel + panel * PANEL, p.columns)
                 p.start = p.c = gradient + panel * self.depth * PANEL
                 multiply_transposed(&p)
             first += p.depth

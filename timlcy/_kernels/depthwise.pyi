@@ -3,7 +3,19 @@ from timlcy._kernels.executor import Step
 from timlcy._primitives.window import Window
 
 class Convolve(Step):
-    def __init__(self, x: Operand, y: Operand, weights: Operand, bias: Operand | None, window: Window, limits: tuple[float, float], first: int, steps: tuple[int, int]) -> None: ...
+    def __init__(
+        self,
+        x: Operand,
+        y: Operand,
+        weights: Operand,
+        bias: Operand | None,
+        window: Window,
+        limits: tuple[float, float],
+        first: int,
+        steps: tuple[int, int],
+    ) -> None: ...
 
 class WeightGradient(Step):
-    def __init__(self, x: Operand, dy: Operand, gradient: Operand, window: Window, splits: int) -> None: ...
+    def __init__(
+        self, x: Operand, dy: Operand, gradient: Operand, window: Window, splits: int
+    ) -> None: ...

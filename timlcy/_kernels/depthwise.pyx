@@ -153,10 +153,10 @@ cdef class Convolve(Step):
         self.line.channels, self.line.x_row = channels, min(w.row_gap, self.x.rows) * self.x.row
         self.line.x_pixel, self.line.y_pixel = self.x.pixel, self.y.pixel
         self.line.low, self.line.high = limits
-        cdef Int right = (self.y.columns - 1) * w.column_stride + w.columns - w.left - self.x.columns
+        cdef Int reach = (self.y.columns - 1) * w.column_stride + w.columns - w.left
         self.slides = (
             w.columns in (3, 5) and w.column_stride <= 2 and w.column_gap == 1
-            and max(w.left, right) <= w.columns // 2
+            and max(w.left, reach - self.x.columns) <= w.columns // 2
         )
 
     cdef void run(self, const Run* run) noexcept nogil:
@@ -176,7 +176,8 @@ cdef class Convolve(Step):
             top = place.row * w.row_stride - w.top
             taps = taps_inside(top, w.rows, w.row_gap, self.x.rows)
             line.rows = taps.stop - taps.start
-            line.x = pixel_at(&self.x, place.image, top + taps.start * w.row_gap if line.rows else 0, 0)
+            top = top + taps.start * w.row_gap if line.rows else 0
+            line.x = pixel_at(&self.x, place.image, top, 0)
             line.weights = self.line.weights + taps.start * line.weight_row
             line.y = pixel_at(&self.y, place.image, place.row, 0)
             if not self.slides:
@@ -236,6 +237,7 @@ cdef class WeightGradient(Step):
         cdef const Window* w = &self.window
         cdef Int _line, top, left, row, column, c, width, channels = self.dy.channels
         cdef Int x_step = min(w.column_stride, self.x.columns) * self.x.pixel
+        cdef Int columns = self.dy.columns
         cdef Span taps, outputs
         cdef const float* x
         cdef const float* dy
@@ -249,7 +251,7 @@ cdef class WeightGradient(Step):
                 for row in range(taps.start, taps.stop):
                     for column in range(w.columns):
                         left = column * w.column_gap - w.left
-                        outputs = taps_inside(left, self.dy.columns, w.column_stride, self.x.columns)
+                        outputs = taps_inside(left, columns, w.column_stride, self.x.columns)
                         if outputs.start == outputs.stop:
                             continue
                         left += outputs.start * w.column_stride

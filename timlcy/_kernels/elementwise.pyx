@@ -142,7 +142,7 @@ cdef class Copy(Elementwise):
             while count >= LANES:
                 vstore(y, vsplat(x[0]))
                 y, count = y + LANES, count - LANES
-        for i in range(count >> 2):
+        for _ in range(count >> 2):
             y[0], y[down], y[2 * down], y[3 * down] = x[0], x[along], x[2 * along], x[3 * along]
             y, x = y + 4 * down, x + 4 * along
         for i in range(count & 3):

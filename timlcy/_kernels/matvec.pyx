@@ -1,4 +1,4 @@
-"""A linear layer on one sample, which is bound by memory and so reads no weight that it need not."""
+"""A linear layer on one sample. Memory bounds it, so it reads no weight that it need not."""
 
 cimport cython
 from cython.parallel cimport prange

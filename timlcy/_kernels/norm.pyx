@@ -254,7 +254,8 @@ cdef class SumChannels(Step):
         self.before, self.after = before, after
 
     cdef void run(self, const Run* run) noexcept nogil:
-        cdef Int rows = run.samples * self.rows, each = self.before + self.channels + self.after + 32
+        cdef Int rows = run.samples * self.rows
+        cdef Int each = self.before + self.channels + self.after + 32
         cdef int threads = team(run, 4.0 * rows * self.channels)
         cdef int part, parts = min(threads, run.scratch_size // (2 * each))
         for part in prange(parts, schedule="static", num_threads=threads):

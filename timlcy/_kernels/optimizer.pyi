@@ -10,7 +10,27 @@ class Norm(Step):
     def __init__(self, x: Operand, y: Operand, size: int) -> None: ...
 
 class SGD(Step):
-    def __init__(self, weights: Operand, gradient: Operand, velocity: Operand | None, size: int, momentum: float, decay: float, rate_factor: float, rate_first: bool) -> None: ...
+    def __init__(
+        self,
+        weights: Operand,
+        gradient: Operand,
+        velocity: Operand | None,
+        size: int,
+        momentum: float,
+        decay: float,
+        rate_factor: float,
+        rate_first: bool,
+    ) -> None: ...
 
 class Adam(Step):
-    def __init__(self, weights: Operand, gradient: Operand, mean: Operand, square: Operand, size: int, betas: Sequence[float], epsilon: float, decay: float) -> None: ...
+    def __init__(
+        self,
+        weights: Operand,
+        gradient: Operand,
+        mean: Operand,
+        square: Operand,
+        size: int,
+        betas: Sequence[float],
+        epsilon: float,
+        decay: float,
+    ) -> None: ...

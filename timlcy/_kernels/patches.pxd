@@ -84,7 +84,7 @@ cdef inline void gather_patches(
             row = place.row * w.row_stride - w.top + tap_row * w.row_gap
             column, stop = place.column, place.column + count
             if row < 0 or row >= x.rows:
-                for column in range(count):
+                for _ in range(count):
                     zero_line(target, length)
                     target += stride
             else:

@@ -71,13 +71,14 @@ cdef inline void largest_and_where(
 ) noexcept nogil:
     cdef Int c = 0, row, column, channels = p.y.channels, width = p.window.columns
     cdef Int first = 1 + patch.rows.start * width + patch.columns.start
-    cdef vec best, winner, value
+    cdef vec best, winner, value, tap
     while c < channels:
         best, winner = vsplat(-FLT_MAX), vzero()
         for row in range(rows):
             for column in range(columns):
                 value = vload(patch.corner + row * row_step + column * step + c)
-                winner = vselect(vgreater(value, best), vsplat(first + row * width + column), winner)
+                tap = vsplat(first + row * width + column)
+                winner = vselect(vgreater(value, best), tap, winner)
                 best = vlarger(value, best)
         vstore_first(y + c, best, channels - c)
         if p.narrow:
@@ -157,7 +158,7 @@ cdef class MaxPoolGradient(Step):
             # Rows are cleared just before their first use, while they are wanted in the cache.
             reached = row * p.window.row_stride - p.window.top + p.window.rows * p.window.row_gap
             reached = p.x.rows if row + 1 == p.y.rows else min(max(reached, cleared), p.x.rows)
-            memset(pixel_at(&p.x, image, cleared, 0), 0, (reached - cleared) * p.x.row * sizeof(float))
+            memset(pixel_at(&p.x, image, cleared, 0), 0, 4 * (reached - cleared) * p.x.row)
             cleared = reached
             for column in range(p.y.columns):
                 patch = patch_at(&p, image, row, column)
@@ -173,7 +174,10 @@ cdef inline void send_back(
     cdef ivec won
     cdef float* dx
     while c < channels:
-        winner = vload_bytes(<uint8_t*>p.winners + at + c) if p.narrow else vload(p.winners + at + c)
+        if p.narrow:
+            winner = vload_bytes(<uint8_t*>p.winners + at + c)
+        else:
+            winner = vload(p.winners + at + c)
         delta = vload(dy + c)
         for row in range(patch.rows.start, patch.rows.stop):
             dx = patch.corner + (row - patch.rows.start) * p.window.row_gap * p.x.row + c

@@ -5,4 +5,14 @@ class Softmax(Step):
     def __init__(self, x: Operand, y: Operand, rows: int, classes: int, log: bool) -> None: ...
 
 class CrossEntropy(Step):
-    def __init__(self, x: Operand, y: Operand, labels: Operand, weights: Operand | None, factor: Operand, losses: Operand, rows: int, classes: int) -> None: ...
+    def __init__(
+        self,
+        x: Operand,
+        y: Operand,
+        labels: Operand,
+        weights: Operand | None,
+        factor: Operand,
+        losses: Operand,
+        rows: int,
+        classes: int,
+    ) -> None: ...

@@ -92,7 +92,7 @@ cdef inline void transform_tile(
         line, writing = corner + c, <float*>half
         for i in range(size):
             if clipped and not rows.start <= i < rows.stop:
-                for j in range(size):
+                for _ in range(size):
                     vstore_next(&writing, LANES, vzero())
                 continue
             source, line = line, line + row
@@ -147,7 +147,7 @@ cdef inline void finish_vector(
     cdef Int i, j
     cdef float* target = <float*>half
     cdef const float* source
-    for j in range(size):
+    for _ in range(size):
         for i in range(size):
             m[i] = vload_next(&products, plane)
         collect(size, outputs, m, y)
@@ -288,7 +288,7 @@ cdef class Convolve(Step):
         self, Span block, Span panels, Int group, const float* inputs, float* products
     ) noexcept nogil:
         cdef Int positions = self.size * self.size, one = self.x.channels * PANEL
-        cdef Int position, panel, count, first = panels.start
+        cdef Int position, panel, count, first = panels.start, narrow = self.y.channels - LANES
         cdef const float* weights
         cdef Product p
         p.bias, p.start, p.limits = NULL, NULL, NULL
@@ -303,7 +303,7 @@ cdef class Convolve(Step):
                     p.b = weights + (panel * positions + position) * one
                     p.ahead = p.b + one
                     p.c = products + position * self.products_plane + panel * PANEL
-                    p.columns = PANEL if (first + panel) * PANEL + LANES < self.y.channels else LANES
+                    p.columns = PANEL if (first + panel) * PANEL < narrow else LANES
                     multiply(&p)
             self.finish(
                 block, group, Span(first * PANEL, min((first + count) * PANEL, self.y.channels)),
@@ -325,7 +325,8 @@ cdef class Convolve(Step):
         vfence()
         for _tile in range(block.start, block.stop):
             row, column = place.row * outputs, place.column * outputs
-            e.rows, e.columns = min(outputs, self.y.rows - row), min(outputs, self.y.columns - column)
+            e.rows = min(outputs, self.y.rows - row)
+            e.columns = min(outputs, self.y.columns - column)
             e.y = pixel_at(&self.y, place.image, row, column) + first
             if self.residual.data:
                 e.residual = pixel_at(&self.residual, place.image, row, column) + first
@@ -357,7 +358,7 @@ cdef class TransformWeights(Step):
     def __init__(self, weights, result, panels, channels, window, size):
         self.weights, self.result = address(weights), address(result)
         self.panels, self.length, self.window, self.size = panels, channels * PANEL, window, size
-        points = [0] + [sign * point(size, pair) for pair in range(size // 2 - 1) for sign in (1, -1)]
+        points = [0] + [sign * point(size, i) for i in range(size // 2 - 1) for sign in (1, -1)]
         for tap in range(window):
             self.matrix[size - 1][tap] = tap == window - 1
             for row, here in enumerate(points):

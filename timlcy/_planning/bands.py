@@ -199,7 +199,7 @@ class Banding:
 
 
 def _bands(ops: Sequence[Op], rows: int, inner: dict[Buffer, Buffer]) -> Iterator[list[range]]:
-    """For each band, the rows that each op computes: those that the ops after it are about to read."""
+    """For each band, the rows that each op computes: those that later ops are about to read."""
     done, height = [0] * len(ops), _height(ops[-1].y)
     for goal in range(rows, height + rows, rows):
         wanted: dict[Buffer, int] = {}

@@ -50,10 +50,11 @@ class State(Held):
 class Table(Held):
     def __init__(self, values: NDArray[Any]) -> None:
         assert values.itemsize == 4
-        super().__init__(values.size, (values.tobytes(),))
+        self._bytes = values.tobytes()
+        super().__init__(values.size, (self._bytes,))
 
     def fill(self, array: Floats, sources: Sources) -> None:
-        array[:] = np.frombuffer(self.key[1], np.float32)
+        array[:] = np.frombuffer(self._bytes, np.float32)
 
 
 class Plain(Held):

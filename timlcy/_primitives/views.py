@@ -136,7 +136,7 @@ class View(NamedTuple):
 
 
 def merge_axes(shape: Shape, strides: Sequence[Shape]) -> list[tuple[int, Shape]]:
-    """(size, each operand's stride) for the fewest axes that walk the operands in the same order."""
+    """(size, each operand's stride) for the fewest axes that walk them in the same order."""
     runs: list[tuple[int, Shape]] = []
     for size, steps in zip(shape, zip(*strides)):
         if runs and runs[-1][1] == tuple(size * step for step in steps):

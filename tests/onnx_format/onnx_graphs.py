@@ -76,6 +76,31 @@ GRAPHS = {
             f.MatMul(x, noise(4, 5, 2)),
         ],
     ),
+    "einsum": (
+        MAP,
+        17,
+        lambda f, x: [
+            f.Einsum(x, noise(4, 3), equation="nchw,cd->ndhw"),
+            f.Einsum(x, x, equation="nchw, ndhw -> ndc"),
+        ],
+    ),
+    "elements": (
+        (1, 4, 6, 5),
+        17,
+        lambda f, x: [
+            f.GatherElements(x, picks := np.broadcast_to([3, -4], (1, 4, 6, 2)), axis=3),
+            f.ScatterElements(x, picks, noise(1, 4, 6, 2), axis=-1),
+        ],
+    ),
+    "infinities": (
+        MAP,
+        17,
+        lambda f, x: [
+            f.IsInf(y := f.Div(x, f.Round(x))),
+            f.IsInf(y, detect_negative=0),
+            f.Mul(x, np.float32("inf")),
+        ],
+    ),
     "attention": (MAP, 17, attention),
     "gemm": (
         ("n", 5),

@@ -151,7 +151,7 @@ def test_one_error_lists_everything_unsupported(tmp_path):
     def build(f, x):
         y = f.Relu(f.GridSample(x, x), surprise=1)
         y = f.Resize(y, coordinate_transformation_mode="tf_crop_and_resize")
-        y = f.Mystery(f.MaxPool(y, kernel_shape=[2, 2, 2]), domain="com.example")
+        y = f.Mystery(f.MaxPool(y, kernel_shape=[2, 2, 2, 2]), domain="com.example")
         return [y, f.Conv(x, x), f.MaxPool(x, kernel_shape=[2, 2], outputs=2)[1]]
 
     with pytest.raises(timlcy.Error, match=r"model\.onnx") as caught:
@@ -160,7 +160,7 @@ def test_one_error_lists_everything_unsupported(tmp_path):
         "GridSample 'node_t0': this operator is not supported",
         "Relu 'node_t1': attribute surprise is not supported",
         "Resize 'node_t2': coordinate_transformation_mode='tf_crop_and_resize' is not supported",
-        "MaxPool 'node_t3': kernel_shape=[2, 2, 2] is not supported",
+        "MaxPool 'node_t3': kernel_shape=[2, 2, 2, 2] is not supported",
         "com.example.Mystery 'node_t4': this operator is not supported",
         "Conv 'node_t5': its weight must be known at load, not computed from the input",
         "MaxPool 'node_t6': output 2 is not supported",

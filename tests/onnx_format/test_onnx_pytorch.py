@@ -35,7 +35,7 @@ class Blocks(nn.Module):
         x = x * self.gate(x.mean((2, 3), keepdim=True))
         n, c, h, w = x.shape
         left, right = x.view(n, 2, c // 2, h, w).transpose(1, 2).reshape(n, -1, h, w).chunk(2, 1)
-        x = torch.cat([left, F.mish(right)], 1)
+        x = torch.cat([left, F.local_response_norm(F.mish(right), 3, 0.5)], 1)
         x = x + self.gamma * self.mlp(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
         boxes = x.view(n, 2, 4, h, w).permute(0, 1, 3, 4, 2).sigmoid()

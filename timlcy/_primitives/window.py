@@ -40,6 +40,13 @@ class Window(NamedTuple):
             )
         return tuple(counts)
 
+    def overhang(self, extent: Shape) -> Shape:
+        """How far the last window passes the bottom and right, when the size is rounded up."""
+        return tuple(
+            (count - 1) * self.stride[axis] + self.reach(axis) - self.pad[axis] - extent[axis]
+            for axis, count in enumerate(self.positions(extent, ceil=True))
+        )
+
     def rows_read(self, rows: range, height: int) -> range:
         """The rows of a map of this height on which these output rows depend."""
         first = rows.start * self.stride[0] - self.pad[0]

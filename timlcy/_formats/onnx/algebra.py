@@ -9,7 +9,7 @@ import numpy as np
 
 from timlcy._formats.onnx import movement
 from timlcy._formats.onnx.draft import Draft
-from timlcy._formats.onnx.values import Array, Computed, Known, Value, known, number, reserve
+from timlcy._formats.onnx.values import Array, Computed, Known, Value, known, reserve
 from timlcy._primitives.views import broadcast_shape
 from timlcy.layers._activation import Clip, Function, HardSigmoid, HardSwish, ReLU, Sigmoid, SiLU
 from timlcy.layers._arithmetic import Add, Arithmetic, Multiply, Reduce
@@ -99,8 +99,11 @@ def _aligned(x: Value, rank: int) -> tuple[int, ...]:
     return (1,) * (rank - len(x.shape)) + x.shape
 
 
-def _is_scalar_for(value: Value, x: Value) -> bool:
-    return isinstance(value, Known) and value.size == 1 and len(value.shape) <= len(x.shape)
+def _scalar(value: Value, other: Value) -> float | None:
+    """The value, if it is one finite number that leaves the other operand's shape as it is."""
+    if isinstance(value, Known) and value.size == 1 and len(value.shape) <= len(other.shape):
+        return float(value.array.item()) if np.isfinite(value.array) else None
+    return None
 
 
 def _simpler(draft: Draft, operation: str, a: Value, b: Value) -> Value | None:
@@ -111,9 +114,9 @@ def _simpler(draft: Draft, operation: str, a: Value, b: Value) -> Value | None:
         rank = len(a.shape)
         if len(b.shape) <= rank and _aligned(b, rank)[axis] == b.size == a.shape[axis]:
             return with_bias(b)
-    if operation == "subtract" and _is_scalar_for(a, b):
-        return affine(draft, b, -1, number(a, "operand"))
-    if not _is_scalar_for(b, a) or math.isnan(value := float(number(b, "operand"))):
+    if operation == "subtract" and (value := _scalar(a, b)) is not None:
+        return affine(draft, b, -1, value)
+    if (value := _scalar(b, a)) is None:
         return None
     if operation in ("add", "subtract"):
         return affine(draft, a, 1, value if operation == "add" else -value)

@@ -37,10 +37,9 @@ def conv_transpose(out: Emitter, layer: Any, x: str) -> str:
 
 
 def pool(out: Emitter, layer: Any, x: str) -> str:
-    window, extent, pad = layer._window, out.input_shape[2:], list(layer.pad)
-    for axis, count in enumerate(out.node.shape[2:] if layer.ceil else ()):
+    window, pad = layer._window, list(layer.pad)
+    for axis, overhang in enumerate(window.overhang(out.input_shape[2:]) if layer.ceil else ()):
         # Opsets differ on a window that would start in the padding, so leave no room for one.
-        overhang = (count - 1) * window.stride[axis] + window.reach(axis) - extent[axis] - pad[axis]
         if overhang < pad[2 + axis]:
             pad[2 + axis] = max(overhang, 0)
             if overhang < 0:

@@ -130,6 +130,19 @@ def where(draft: Draft, condition: Value, a: Value, b: Value, /) -> Value:
     return _as(binary(draft, "add", chosen, other), a.dtype)
 
 
+@operator("IsInf")
+def is_infinite(
+    draft: Draft, x: Value, /, *, detect_negative: int = 1, detect_positive: int = 1
+) -> Value:
+    # Nothing equals NaN.
+    low, high = (
+        -math.inf if detect_negative else math.nan,
+        math.inf if detect_positive else math.nan,
+    )
+    below, above = (binary(draft, "equal", x, known(end, np.float32)) for end in (low, high))
+    return binary(draft, "maximum", below, above)
+
+
 @operator("Cast", integers=True)
 def cast(
     draft: Draft, x: Value, /, *, to: int | str, saturate: int = 1, round_mode: str = ""

@@ -175,56 +175,6 @@ def concat_from_sequence(
     return concatenate(draft, entries, axis)
 
 
-@operator("Gather", integers=True)
-def gather(draft: Draft, x: Value, indices: Value, /, *, axis: int = 0) -> Value:
-    reserve(indices.shape, 64)
-    return take(draft, x, require_known(indices, "indices").array, axis)
-
-
-def _flat_places(x: Value, indices: Value) -> np.ndarray:
-    """Where each tuple of indices points, once the axes of x that they address are merged."""
-    reserve(indices.shape, 64)
-    tuples, sizes = require_known(indices, "indices").array, x.shape[: indices.shape[-1]]
-    tuples = np.where(tuples < 0, tuples + np.array(sizes), tuples).astype(np.intp)
-    return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(tuples, -1, 0)), sizes))
-
-
-@operator("GatherND", integers=True, batch_dims=[0])
-def gather_nd(draft: Draft, x: Value, indices: Value, /, *, batch_dims: int = 0) -> Value:
-    merged = regroup(
-        draft, x, (math.prod(x.shape[: indices.shape[-1]]), *x.shape[indices.shape[-1] :])
-    )
-    return take(draft, merged, _flat_places(x, indices), 0)
-
-
-@operator("ScatterND", integers=True, reduction=["none"])
-def scatter_nd(
-    draft: Draft, x: Value, indices: Value, updates: Value, /, *, reduction: str = "none"
-) -> Value:
-    """PyTorch's `x[..., 0:2] = y`, as a choice from x and the updates joined."""
-    places, depth = _flat_places(x, indices), indices.shape[-1]
-    addressed, rest = x.shape[:depth], x.shape[depth:]
-    reserve(addressed, 64)
-    sources = np.arange(math.prod(addressed))
-    sources[places.ravel()] = sources.size + np.arange(places.size)
-    if isinstance(x, Computed) or isinstance(updates, Computed):
-        draft.bake_size()
-
-    # Nearly always, whole planes along one axis are replaced, and the table can be short.
-    for axis in range(depth if places.ndim == depth else 0):
-        if np.delete(places.shape, axis).tolist() == np.delete(addressed, axis).tolist():
-            old = np.arange(sources.size).reshape(addressed)
-            new = sources.size + np.arange(places.size).reshape(places.shape)
-            joined, wanted = np.concatenate([old, new], axis), sources.reshape(addressed)
-            line = tuple(slice(None) if other == axis else 0 for other in range(depth))
-            picks = np.minimum(np.searchsorted(joined[line], wanted[line]), len(joined[line]) - 1)
-            if np.array_equal(joined.take(picks, axis), wanted):
-                return take(draft, concatenate(draft, [x, updates], axis), picks, axis)
-
-    rows = [regroup(draft, x, (sources.size, *rest)), regroup(draft, updates, (places.size, *rest))]
-    return regroup(draft, take(draft, concatenate(draft, rows, 0), sources, 0), x.shape)
-
-
 @operator("DepthToSpace", integers=True, mode=["DCR", "CRD"])
 def depth_to_space(draft: Draft, x: Value, /, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, depth, rows, columns = require_map(x.shape)

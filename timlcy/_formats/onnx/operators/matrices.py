@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 
 import numpy as np
 
@@ -109,3 +110,32 @@ def gemm(
     b = swap_last_axes(draft, b) if transB else b
     y = matmul(draft, a, scaled(b, alpha))
     return y if c is None or beta == 0 else algebra.binary(draft, "add", y, scaled(c, beta))
+
+
+def _terms(equation: str) -> list[str]:
+    """The letters of each factor and of the result, or none unless it is a matrix product."""
+    match = re.fullmatch(r"([a-zA-Z]+),([a-zA-Z]+)->([a-zA-Z]*)", equation.replace(" ", ""))
+    terms = list(match.groups()) if match else []
+    once_each = all(len(set(term)) == len(term) for term in terms)
+    paired = all(sum(letter in term for term in terms) > 1 for letter in "".join(terms))
+    return terms if once_each and paired else []
+
+
+@operator("Einsum", equation=lambda equation: bool(_terms(equation)))
+def einsum(draft: Draft, a: Value, b: Value, /, *, equation: str) -> Value:
+    left, right, result = _terms(equation)
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    stacked = [letter for letter in left if letter in right and letter in result]
+    summed = [letter for letter in left if letter not in result]
+    rows = [letter for letter in left if letter not in right]
+    columns = [letter for letter in right if letter not in left]
+
+    def as_matrices(x: Value, term: str, down: list[str], across: list[str]) -> Value:
+        x = movement.transpose(draft, x, [term.index(letter) for letter in stacked + down + across])
+        merged = (math.prod(sizes[letter] for letter in group) for group in (down, across))
+        return movement.regroup(draft, x, (*x.shape[: len(stacked)], *merged))
+
+    y = matmul(draft, as_matrices(a, left, rows, summed), as_matrices(b, right, summed, columns))
+    order = stacked + rows + columns
+    y = movement.regroup(draft, y, [sizes[letter] for letter in order])
+    return movement.transpose(draft, y, [order.index(letter) for letter in result])

@@ -21,6 +21,7 @@ _LIMITS: dict[str, Any] = {
     "auto_pad": ["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"],
     "kernel_shape": lambda sizes: len(sizes) <= 2,
 }
+_POOL_LIMITS = _LIMITS | {"kernel_shape": lambda sizes: len(sizes) <= 3}
 
 
 def _pair(x: Value, values: Sizes, default: int) -> tuple[int, int]:
@@ -144,7 +145,29 @@ def conv_transpose(
     return with_optional_bias(build, bias, 1)
 
 
-@operator("MaxPool", integers=True, **_LIMITS)
+def _pooled(
+    draft: Draft,
+    x: Value,
+    pool: Callable[[Value, Window], Value],
+    auto_pad: str,
+    *geometry: Sizes,
+) -> Value:
+    """`geometry` is the window's size, strides, dilations and pads."""
+    if len(x.shape) != 5:
+        return pool(x, _auto_padded(draft, x, _window(x, *geometry), auto_pad))
+    # A box can be pooled by its depth and then by its planes. PyTorch's LRN needs this.
+    size, strides, dilations, pads = (list(values) for values in geometry)
+    batch, channels, depth, rows, columns = x.shape
+    stacks = movement.regroup(draft, x, (batch, channels, depth, rows * columns))
+    along = [values and [values[0], 1] for values in (size, strides, dilations)]
+    stacks = _pooled(draft, stacks, pool, auto_pad, *along, pads and [pads[0], 0, pads[3], 0])
+    planes = movement.regroup(draft, stacks, (batch, channels * stacks.shape[2], rows, columns))
+    across = (size[1:], strides[1:], dilations[1:], pads[1:3] + pads[4:])
+    planes = _pooled(draft, planes, pool, auto_pad, *across)
+    return movement.regroup(draft, planes, (*stacks.shape[:3], *planes.shape[2:]))
+
+
+@operator("MaxPool", integers=True, **_POOL_LIMITS)
 def max_pool(
     draft: Draft,
     x: Value,
@@ -158,12 +181,14 @@ def max_pool(
     storage_order: int = 0,
     strides: Sizes = (),
 ) -> Value:
-    window = _window(x, kernel_shape, strides, dilations, pads)
-    size, stride, pad, dilation = _auto_padded(draft, x, window, auto_pad)
-    return _on_map(draft, x, MaxPool(size, stride, pad, bool(ceil_mode), dilation=dilation))
+    def pool(x: Value, window: Window) -> Value:
+        size, stride, pad, dilation = window
+        return _on_map(draft, x, MaxPool(size, stride, pad, bool(ceil_mode), dilation=dilation))
+
+    return _pooled(draft, x, pool, auto_pad, kernel_shape, strides, dilations, pads)
 
 
-@operator("AveragePool", **_LIMITS)
+@operator("AveragePool", **_POOL_LIMITS)
 def average_pool(
     draft: Draft,
     x: Value,
@@ -177,13 +202,15 @@ def average_pool(
     pads: Sizes = (),
     strides: Sizes = (),
 ) -> Value:
-    window = _window(x, kernel_shape, strides, dilations, pads)
-    size, stride, pad, dilation = _auto_padded(draft, x, window, auto_pad)
-    ceil, count_pad = bool(ceil_mode), bool(count_include_pad)
-    return _on_map(draft, x, AveragePool(size, stride, pad, ceil, count_pad, dilation=dilation))
+    def pool(x: Value, window: Window) -> Value:
+        size, stride, pad, dilation = window
+        ceil, count_pad = bool(ceil_mode), bool(count_include_pad)
+        return _on_map(draft, x, AveragePool(size, stride, pad, ceil, count_pad, dilation=dilation))
+
+    return _pooled(draft, x, pool, auto_pad, kernel_shape, strides, dilations, pads)
 
 
-@operator("LpPool", **_LIMITS)
+@operator("LpPool", **_POOL_LIMITS)
 def lp_pool(
     draft: Draft,
     x: Value,
@@ -197,22 +224,19 @@ def lp_pool(
     pads: Sizes = (),
     strides: Sizes = (),
 ) -> Value:
-    window = _window(x, kernel_shape, strides, dilations, pads)
-    window = _auto_padded(draft, x, window, auto_pad)
-    size, stride, (top, left, bottom, right), dilation = window
-    # Padding for every window that overhangs makes each sum a mean times the same count.
-    if ceil_mode:
-        extent = _pair(x, x.shape[2:], 1)
-        bottom, right = (
-            max(
-                (count - 1) * stride[axis] + window.reach(axis) - extent[axis] - window.pad[axis], 0
-            )
-            for axis, count in enumerate(window.positions(extent, ceil=True))
-        )
-        draft.bake_size()
-    layer = AveragePool(size, stride, (top, left, bottom, right), dilation=dilation)
-    means = _on_map(draft, algebra.power(draft, algebra.function(draft, "abs", x), p), layer)
-    return algebra.function(draft, "power", means, window.taps, 0, 1 / p)
+    def add_up(x: Value, window: Window) -> Value:
+        size, stride, pad, dilation = window
+        if ceil_mode:  # With padding for windows that overhang, all have the same count.
+            extent = _pair(x, x.shape[2:], 1)
+            bottom, right = (max(over, 0) for over in window.overhang(extent))
+            pad = (pad[0], pad[1], bottom, right)
+            draft.bake_size()
+        means = _on_map(draft, x, AveragePool(size, stride, pad, dilation=dilation))
+        return algebra.affine(draft, means, window.taps)
+
+    powers = algebra.power(draft, algebra.function(draft, "abs", x), p)
+    sums = _pooled(draft, powers, add_up, auto_pad, kernel_shape, strides, dilations, pads)
+    return algebra.power(draft, sums, 1 / p)
 
 
 @operator("GlobalAveragePool")

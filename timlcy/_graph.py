@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from timlcy import _limits
@@ -40,7 +41,7 @@ class Graph:
         self.mixes_samples = False
         self._counts: Counter[str] = Counter()
 
-    @property
+    @cached_property
     def input(self) -> Node:
         return next(iter(self.nodes.values()))
 

@@ -77,7 +77,7 @@ class Network:
         limit: int | str | None,
     ) -> None:
         self._model, self._machine, self._seed = model, _kernels.machine(), _checks.seed(seed)
-        self._seed_given = seed is not None
+        self._shape, self._seed_given = model.input.shape, seed is not None
         self._level = _checks.integer("level", level, 1, 3)
         self._batch_size = _checks.integer("batch_size", batch_size)
         threads = _kernels.default_threads() if threads is None else threads
@@ -117,7 +117,7 @@ class Network:
     @property
     def input_shape(self) -> Shape:
         """Of one sample."""
-        return self._model.input.shape
+        return self._shape
 
     @property
     def output_shapes(self) -> list[Shape]:
@@ -173,7 +173,7 @@ class Network:
         return self._predict_with(len(samples), fill)
 
     def _samples(self, x: ArrayLike) -> NDArray[Any]:
-        samples, shape = _checks.real_array("the input", x), self._model.input.shape
+        samples, shape = _checks.real_array("the input", x), self._shape
         if samples.shape[1:] != shape or not samples.ndim:
             name, expected = self._model.graph.input.name, ", ".join(map(str, ("N", *shape)))
             hint = _shape_hint(samples.shape, shape)
@@ -209,19 +209,25 @@ class Network:
         with self._lock:
             engine, threads = self._ready(), _kernels.usable(self._threads)
             inputs, held = engine.input, engine.plan.samples
-            results = [np.empty((groups, *y.shape[1:]), np.float32) for y in engine.outputs]
-            for start in range(0, groups, held):
-                self._last_samples = size = min(held, groups - start)
-                fill(inputs[:size].reshape(-1, *inputs.shape[2:]), start * inputs.shape[1])
-                engine.predictor.run(size, threads)
-                for result, y in zip(results, engine.outputs):
-                    result[start : start + size] = y[:size]
-        outputs = [self._joined(result) for result in results]
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+            if groups == 1:  # A small network's whole run is no longer than the loop below.
+                fill(inputs[0], 0)
+                engine.predictor.run(1, threads)
+                results, self._last_samples = [y[:1].copy() for y in engine.outputs], 1
+            else:
+                results = [np.empty((groups, *y.shape[1:]), np.float32) for y in engine.outputs]
+                for start in range(0, groups, held):
+                    self._last_samples = size = min(held, groups - start)
+                    fill(inputs[:size].reshape(-1, *inputs.shape[2:]), start * inputs.shape[1])
+                    engine.predictor.run(size, threads)
+                    for result, y in zip(results, engine.outputs):
+                        result[start : start + size] = y[:size]
+        return self._joined(results[0]) if len(results) == 1 else tuple(map(self._joined, results))
 
     def _joined(self, groups: Floats) -> Floats:
         if groups.ndim == 1:
             return groups.reshape(()) if self._model.graph.mixes_samples else groups
+        if len(groups) == 1:
+            return groups[0]
         return groups.reshape(len(groups) * groups.shape[1], *groups.shape[2:])
 
     def classify(self, images: Any, *, bgr: bool = False, top: int = 5) -> Any:

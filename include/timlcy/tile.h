@@ -29,104 +29,136 @@ typedef struct {
     const float* ahead;             /* the next panel, which is fetched meanwhile */
 } Product;
 
-/* One step of the sum. Rows of A are a_stride apart or, if it is transposed, adjacent. */
-INLINE void tile_step(vec sums[][2], int rows, int vectors, const float* a, ptrdiff_t row,
-                      const float* b) {
+/* Hides a value from GCC, which otherwise keeps an address for each row and step, and spills. */
+#define OPAQUE(value) __asm__("" : "+r"(value))
+
+#if defined(TIMLCY_AVX2) || (defined(TIMLCY_AVX512) && !defined(TIMLCY_EMULATE_AVX512))
+/* Left to choose among the three forms, GCC copies the sums from register to register. */
+INLINE vec accumulate(vec a, vec b, vec sum) {
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#else
+#define accumulate vfma
+#endif
+
+/* One step of the sum, whose factor for row r is lines[r][k + skip]. */
+INLINE void tile_step(vec sums[][2], int rows, int vectors, const float* lines[], ptrdiff_t k,
+                      ptrdiff_t skip, const float* b) {
     const vec left = vload(b), right = vectors > 1 ? vload(b + LANES) : left;
     UNROLLED for (int r = 0; r < rows; r++) {
-        const vec factor = vsplat(a[r * row]);
-        sums[r][0] = vfma(factor, left, sums[r][0]);
-        if (vectors > 1) sums[r][1] = vfma(factor, right, sums[r][1]);
+        const vec factor = vsplat((lines[r] + k)[skip]);
+        sums[r][0] = accumulate(factor, left, sums[r][0]);
+        if (vectors > 1) sums[r][1] = accumulate(factor, right, sums[r][1]);
     }
 }
 
 #if defined(TIMLCY_NEON)
 /* Four steps, with A loaded a vector at a time and multiplied by lane. */
-INLINE void tile_four_steps(vec sums[][2], int rows, int vectors, int transposed, const float* a,
-                            ptrdiff_t stride, const float* b) {
+INLINE void tile_four_steps(vec sums[][2], int rows, int vectors, int transposed,
+                            const float* lines[], ptrdiff_t k, ptrdiff_t step, const float* b) {
     vec factors[TILE_ROWS];
-    if (!transposed) UNROLLED for (int r = 0; r < rows; r++) factors[r] = vload(a + r * stride);
-    UNROLLED for (int k = 0; k < 4; k++) {
+    if (!transposed) UNROLLED for (int r = 0; r < rows; r++) factors[r] = vload(lines[r] + k);
+    UNROLLED for (int i = 0; i < 4; i++) {
         if (transposed) UNROLLED for (int r = 0; r < rows; r += 4)
-            factors[r] = vload(a + k * stride + r);
+            factors[r] = vload(lines[r] + k + i * step);
         UNROLLED for (int v = 0; v < vectors; v++) {
-            const vec weights = vload(b + k * PANEL + v * LANES);
+            const vec weights = vload(b + i * PANEL + v * LANES);
             UNROLLED for (int r = 0; r < rows; r++)
                 sums[r][v] = transposed ? vfma_lane(weights, factors[r & ~3], r & 3, sums[r][v])
-                                        : vfma_lane(weights, factors[r], k, sums[r][v]);
+                                        : vfma_lane(weights, factors[r], i, sums[r][v]);
         }
     }
 }
 #else
-INLINE void tile_four_steps(vec sums[][2], int rows, int vectors, int transposed, const float* a,
-                            ptrdiff_t stride, const float* b) {
-    UNROLLED for (int k = 0; k < 4; k++)
-        tile_step(sums, rows, vectors, a + k * (transposed ? stride : 1), transposed ? 1 : stride,
-                  b + k * PANEL);
+INLINE void tile_four_steps(vec sums[][2], int rows, int vectors, int transposed,
+                            const float* lines[], ptrdiff_t k, ptrdiff_t step, const float* b) {
+    UNROLLED for (int i = 0; i < 4; i++) {
+        tile_step(sums, rows, vectors, lines, k, transposed ? 0 : i, b + i * PANEL);
+        if (transposed) {
+            k += step;
+            OPAQUE(k);
+        }
+    }
 }
 #endif
 
-INLINE void tile(const Product* p, ptrdiff_t first, int rows, int vectors, int transposed,
-                 const char* ahead) {
-    const ptrdiff_t stride = p->a_stride, step = transposed ? stride : 1;
-    const float *a = p->a + first * (transposed ? 1 : stride), *b = p->b;
+/* Computes the product's first rows, and moves it on past them. */
+INLINE void tile(Product* p, int rows, int vectors, int transposed, const char* ahead) {
+    const ptrdiff_t step = transposed ? p->a_stride : 1, down = transposed ? 1 : p->a_stride;
+    const float *lines[TILE_ROWS], *b = p->b;
     vec sums[TILE_ROWS][2];
+    UNROLLED for (int r = 0; r < rows; r++) {
+        lines[r] = p->a;
+        p->a += down;
+        if (!transposed) OPAQUE(p->a);
+    }
     UNROLLED for (int v = 0; v < vectors; v++) {
         const vec bias = p->bias ? vload(p->bias + v * LANES) : vzero();
         UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = bias;
     }
-    if (p->start) UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++)
-        sums[r][v] = vadd(vload(p->start + (first + r) * p->start_stride + v * LANES), sums[r][v]);
+    if (p->start) UNROLLED for (int r = 0; r < rows; r++) {
+        UNROLLED for (int v = 0; v < vectors; v++)
+            sums[r][v] = vadd(vload(p->start + v * LANES), sums[r][v]);
+        p->start += p->start_stride;
+        OPAQUE(p->start);
+    }
 
-    for (const float* end = b + (p->depth & ~3) * PANEL; b != end; a += 4 * step, b += 4 * PANEL) {
+    ptrdiff_t k = 0;
+    for (const float* end = b + (p->depth & ~3) * PANEL; b != end; k += 4 * step, b += 4 * PANEL) {
+        OPAQUE(k);
         UNROLLED for (int byte = 0; byte < 8 * PANEL; byte += 64)
             __builtin_prefetch(ahead + byte, 0, 2);
         ahead += 8 * PANEL;
-        tile_four_steps(sums, rows, vectors, transposed, a, stride, b);
+        tile_four_steps(sums, rows, vectors, transposed, lines, k, step, b);
     }
-    _Pragma("GCC unroll 1") for (ptrdiff_t left = p->depth & 3; left; left--, a += step, b += PANEL)
-        tile_step(sums, rows, vectors, a, transposed ? 1 : stride, b);
+    _Pragma("GCC unroll 1") for (ptrdiff_t left = p->depth & 3; left; left--, k += step, b += PANEL) {
+        OPAQUE(k);
+        tile_step(sums, rows, vectors, lines, k, 0, b);
+    }
 
     if (p->limits) {
         const vec low = vsplat(p->limits[0]), high = vsplat(p->limits[1]);
         UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++)
-            sums[r][v] = vclamp(sums[r][v], low, high);
+            sums[r][v] = vmax(low, sums[r][v]);
+        if (p->limits[1] != INFINITY)
+            UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++)
+                sums[r][v] = vmin(high, sums[r][v]);
     }
-    const ptrdiff_t c_stride = p->c_stride, last = p->columns - (vectors - 1) * LANES;
-    float* c = p->c + first * c_stride;
-    if (last == LANES) {
-        UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++)
-            vstore(c + r * c_stride + v * LANES, sums[r][v]);
-    } else {
-        UNROLLED for (int r = 0; r < rows; r++) {
-            if (vectors > 1) vstore(c + r * c_stride, sums[r][0]);
-            vstore_first(c + r * c_stride + (vectors - 1) * LANES, sums[r][vectors - 1], last);
-        }
+    const ptrdiff_t last = p->columns - (vectors - 1) * LANES;
+    if (last == LANES) UNROLLED for (int r = 0; r < rows; r++) {
+        UNROLLED for (int v = 0; v < vectors; v++) vstore(p->c + v * LANES, sums[r][v]);
+        p->c += p->c_stride;
+        OPAQUE(p->c);
+    } else UNROLLED for (int r = 0; r < rows; r++) {
+        if (vectors > 1) vstore(p->c, sums[r][0]);
+        vstore_first(p->c + (vectors - 1) * LANES, sums[r][vectors - 1], last);
+        p->c += p->c_stride;
     }
+    p->rows -= rows;
 }
 
-#define TILE_CASE(count)                                                  \
-    case count:                                                           \
-        if (count < TILE_ROWS) tile(p, first, count < TILE_ROWS ? count : 1, vectors, transposed, ahead); \
+#define TILE_CASE(count)                                                                \
+    case count:                                                                         \
+        if (count < TILE_ROWS) tile(&p, count % TILE_ROWS, vectors, transposed, ahead); \
         break;
 
-INLINE void tiles(const Product* p, ptrdiff_t first, int vectors, int transposed) {
+INLINE void tiles(const Product* whole, ptrdiff_t first, int vectors, int transposed) {
+    Product p = *whole;
+    p.a += first * p.a_stride, p.c += first * p.c_stride, p.rows -= first;
+    if (p.start) p.start += first * p.start_stride;
     /* The first two tiles fetch half of the next panel each; the others find it in the cache. */
-    const char* halves[2] = {(const char*)p->ahead, (const char*)p->ahead + 2 * PANEL * p->depth};
-    for (int index = 0; first < p->rows; index++) {
-        const char* ahead = index < 2 ? halves[index] : (const char*)p->b;
-        const ptrdiff_t left = p->rows - first;
-        if (left == TILE_ROWS || left > TILE_ROWS + TILE_ROWS / 2) {
-            tile(p, first, TILE_ROWS, vectors, transposed, ahead);
-            first += TILE_ROWS;
-            continue;
+    const char *ahead = (const char*)p.ahead, *next = ahead + 2 * PANEL * p.depth;
+    while (p.rows == TILE_ROWS || p.rows > TILE_ROWS + TILE_ROWS / 2) {
+        tile(&p, TILE_ROWS, vectors, transposed, ahead);
+        ahead = next, next = (const char*)p.b;
+    }
+    /* Two tiles of middling height, since a flat one has too few sums to hide latency. */
+    for (; p.rows; ahead = next) {
+        switch (p.rows > TILE_ROWS ? (p.rows + 1) / 2 : p.rows) {
+            TILE_CASE(1) TILE_CASE(2) TILE_CASE(3) TILE_CASE(4)
+            TILE_CASE(5) TILE_CASE(6) TILE_CASE(7)
         }
-        /* Two tiles of middling height, since a flat one has too few sums to hide latency. */
-        const int rows = left > TILE_ROWS ? (left + 1) / 2 : left;
-        switch (rows) {
-            TILE_CASE(1) TILE_CASE(2) TILE_CASE(3) TILE_CASE(4) TILE_CASE(5) TILE_CASE(6) TILE_CASE(7)
-        }
-        first += rows;
     }
 }
 

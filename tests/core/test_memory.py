@@ -123,7 +123,7 @@ class TestLimits:
 
     def test_bands_go_below_whole_maps(self, isa):
         layers = [layer for _ in range(6) for layer in (L.Conv(16, 1), L.ReLU())]
-        layers = [L.Input((16, 64, 64)), *layers, L.MaxPool(4), L.Linear(4)]
+        layers = [L.Input((16, 64, 64)), *layers, L.MaxPool(16), L.Linear(4)]
         free, x = timlcy.Network(layers, level=3, batch_size=1, seed=0), normal(2, 16, 64, 64)
         limit = x[0].nbytes * 7 // 4
         net = free.clone(memory_limit=limit)

@@ -35,7 +35,7 @@ class Blocks(nn.Module):
         x = x * self.gate(x.mean((2, 3), keepdim=True))
         n, c, h, w = x.shape
         left, right = x.view(n, 2, c // 2, h, w).transpose(1, 2).reshape(n, -1, h, w).chunk(2, 1)
-        x = torch.cat([left, F.local_response_norm(F.mish(right), 3, 0.5)], 1)
+        x = torch.cat([left, F.mish(right)], 1)
         x = x + self.gamma * self.mlp(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
         boxes = x.view(n, 2, 4, h, w).permute(0, 1, 3, 4, 2).sigmoid()
@@ -43,7 +43,7 @@ class Blocks(nn.Module):
         boxes = torch.cat([boxes[..., :2] * 2 - 0.5 + grid, boxes[..., 2:] ** 2], -1)
         labels = F.interpolate(x, image.shape[2:], mode="bilinear").log_softmax(1)
         scores = self.head(F.normalize(F.adaptive_avg_pool2d(x, 1).flatten(1)))
-        return scores, boxes.view(n, -1, 4), labels, self.style(x)
+        return scores, boxes.view(n, -1, 4), labels, F.local_response_norm(self.style(x), 3, 0.5)
 
 
 def export(module, x, path, **settings):

@@ -33,6 +33,7 @@ def run(options: Namespace) -> None:
     from timlcy._network import Network
     from timlcy._planning.report import format_bytes
     from timlcy._training import defaults
+    from timlcy._training.optimizers import Optimizer
     from timlcy._training.run import Run
     from timlcy._training.trainer import Trainer
 
@@ -44,6 +45,7 @@ def run(options: Namespace) -> None:
     seed = (solver and solver.seed) or 0 if options.seed is None else options.seed
     net = Network._of(model, level=1, batch_size=size, seed=seed, **opening.limits(options))
     clip_norm = options.clip_norm
+    optimizer: Optimizer
     if solver:
         if (options.optimizer, options.rate, options.weight_decay) != (None, None, None):
             raise ArgumentError(

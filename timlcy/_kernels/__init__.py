@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from timlcy._errors import ArgumentError, InstallError
 
 # Turns of libgomp's wait loop before a thread sleeps: long enough to bridge two steps, and short
-# enough that waiting for a thread whose core another process holds wastes little.
-_SPINS = "4000"
+# enough that waiting for a thread whose core another process holds wastes little. On x86 each
+# turn pauses for tens of cycles, and on ARM for none.
+_SPINS = "3000" if os.uname().machine == "x86_64" else "40000"
 
 
 class Machine(NamedTuple):

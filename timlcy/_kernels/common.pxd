@@ -93,7 +93,7 @@ cdef inline Span taps_inside(Int first, Int taps, Int gap, Int size) noexcept no
 
 cdef inline int team(const Run* run, double operations) noexcept nogil:
     """All threads or one: libgomp ends and restarts threads when a team changes size."""
-    return run.threads if operations > 40000 else 1
+    return run.threads if operations > 120000 else 1
 
 
 cdef inline int with_scratch(const Run* run, int threads, Int shared, Int each) noexcept nogil:

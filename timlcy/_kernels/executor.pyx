@@ -4,6 +4,7 @@ cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cython.parallel cimport prange
 from openmp cimport omp_get_wtime
+from posix.time cimport CLOCK_THREAD_CPUTIME_ID, clock_gettime, timespec
 
 cdef extern from "timlcy/cpu.h" nogil:
     bint has_avx512()
@@ -24,13 +25,47 @@ cdef class Step:
         pass
 
 
-cdef void switch_mode(bint entering, int threads) noexcept nogil:
+cdef double switch_mode(bint entering, int threads) noexcept nogil:
+    """Returns the CPU time that these threads have had so far, if they are several."""
     cdef int _thread
+    cdef double seconds = 0
     for _thread in prange(threads, schedule="static", num_threads=threads):
         if entering:
             enter_kernel_mode()
         else:
             leave_kernel_mode()
+        seconds += thread_seconds() if threads > 1 else 0
+    return seconds
+
+
+cdef inline double thread_seconds() noexcept nogil:
+    cdef timespec time
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time)
+    return time.tv_sec + 1e-9 * time.tv_nsec
+
+
+cdef double WAKING = 1e-4  # Seconds that a sleeping worker may need to start on a free core.
+
+
+cdef struct Crowding:
+    # Every step waits for its slowest thread, so one that shares its core is worse than none.
+    # After a run in which the team did not get its cores, it does without some for a while.
+    int benched
+    double rest     # Seconds of running until they are tried again.
+    double caution  # The last rest, over the time of the run that caused it.
+
+
+cdef void note_run(Crowding* crowding, int threads, double seconds, double cpu) noexcept nogil:
+    if threads > 1 and cpu < (threads - 0.7) * (seconds - WAKING):
+        crowding.benched += 1
+        crowding.caution = min(max(4 * crowding.caution, 0.25), 16)
+        crowding.rest = crowding.caution * seconds
+    elif crowding.benched:
+        crowding.rest -= seconds
+        if crowding.rest <= 0:
+            crowding.benched = 0
+    else:
+        crowding.caution /= 2
 
 
 @cython.final
@@ -42,6 +77,7 @@ cdef class Program:
     cdef double* times
     cdef Py_ssize_t count, scratch_size
     cdef float* scratch
+    cdef Crowding crowding
 
     def __cinit__(self, steps, size_t scratch, Py_ssize_t scratch_size, owners):
         self.steps, self.owners = tuple(steps), owners
@@ -69,19 +105,22 @@ cdef class Program:
         double gradient_scale=1,
         bint timed=False,
     ):
+        threads = max(threads - self.crowding.benched, 1)
         cdef Run run = Run(
             samples, first_sample, threads, self.scratch, self.scratch_size,
             seed, step, rate, gradient_scale,
         )
         cdef Py_ssize_t index
-        cdef double began = 0
+        cdef double start, cpu, began = 0
         with nogil:
-            switch_mode(True, threads)
+            start = omp_get_wtime()
+            cpu = -switch_mode(True, threads)
             for index in range(self.count):
                 if timed:
                     began = omp_get_wtime()
                 (<Step>self.pointers[index]).run(&run)
                 if timed:
                     self.times[index] = omp_get_wtime() - began
-            switch_mode(False, threads)
+            cpu += switch_mode(False, threads)
+            note_run(&self.crowding, threads, omp_get_wtime() - start, cpu)
         return [self.times[index] for index in range(self.count)] if timed else None

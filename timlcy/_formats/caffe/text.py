@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf import text_format
 
@@ -128,7 +128,7 @@ def parse(path: PathLike) -> Message:
         ) from None
 
 
-def _message(tokens: text_format.Tokenizer, closer: str, depth: int) -> Message:
+def _message(tokens: Any, closer: str, depth: int) -> Message:
     if depth > _limits.NESTING:
         raise tokens.ParseError(f"blocks nest deeper than the limit of {_limits.NESTING}")
     message = Message()
@@ -149,7 +149,7 @@ def _message(tokens: text_format.Tokenizer, closer: str, depth: int) -> Message:
     return message
 
 
-def _value(tokens: text_format.Tokenizer, depth: int) -> Message | str:
+def _value(tokens: Any, depth: int) -> Message | str:
     token: str = tokens.token
     if token[:1] in ("'", '"'):
         return str(tokens.ConsumeByteString().decode(errors="replace"))

@@ -21,7 +21,7 @@ _LIMITS: dict[str, Any] = {
     "auto_pad": ["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"],
     "kernel_shape": lambda sizes: len(sizes) <= 2,
 }
-_POOL_LIMITS = _LIMITS | {"kernel_shape": lambda sizes: len(sizes) <= 3}
+_POOL_LIMITS: dict[str, Any] = _LIMITS | {"kernel_shape": lambda sizes: len(sizes) <= 3}
 
 
 def _pair(x: Value, values: Sizes, default: int) -> tuple[int, int]:
@@ -202,6 +202,12 @@ def average_pool(
     pads: Sizes = (),
     strides: Sizes = (),
 ) -> Value:
+    if len(x.shape) == 5 and ceil_mode and count_include_pad:
+        raise UnsupportedError(
+            "on three axes, runtimes differ on ceil_mode with count_include_pad; export it "
+            "without one of the two"
+        )
+
     def pool(x: Value, window: Window) -> Value:
         size, stride, pad, dilation = window
         ceil, count_pad = bool(ceil_mode), bool(count_include_pad)

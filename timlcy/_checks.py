@@ -7,23 +7,22 @@ import os
 import re
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from timlcy import _limits
 from timlcy._errors import ArgumentError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
 def integer(what: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
+    whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+    if not whole or not least <= int(value) <= most:
         raise ArgumentError(f"{what} must be a whole number from {least} to {most}, got {value!r}")
     return int(value)
 
@@ -31,7 +30,8 @@ def integer(what: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int
 def integers(what: str, values: Any, least: int = 1, most: int = 2**31 - 1) -> tuple[int, ...]:
     if not isinstance(values, Iterable) or isinstance(values, str):
         raise ArgumentError(f"{what} must be a sequence of whole numbers, got {values!r}")
-    return tuple(integer(f"each entry of {what}", value, least, most) for value in values)
+    each = f"each entry of {what}"
+    return tuple([integer(each, value, least, most) for value in values])
 
 
 def _as_float(value: Any) -> float:

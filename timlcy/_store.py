@@ -8,15 +8,17 @@ import os
 import threading
 import zlib
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 from weakref import WeakSet, WeakValueDictionary, finalize
 
 import numpy as np
-from numpy.typing import NDArray
 
 from timlcy._errors import FileError, FormatError
 
-Floats = NDArray[np.float32]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Floats: TypeAlias = "NDArray[np.float32]"
 Shape = tuple[int, ...]
 
 PIECE = 2**17  # Values read at a time: half a megabyte.

@@ -84,10 +84,6 @@ class Banding:
         self._bandable = [_can_band(op) for op in ops]
         self._ending: dict[int, list[Segment]] = {}
 
-    def for_cache(self) -> Sequence[Segment]:
-        """Bands where whole maps would be far larger than the cache."""
-        return ()
-
     def ever_leaner(self) -> Iterator[Sequence[Segment]]:
         """No bands, and then the cheapest ones for ever smaller pools."""
         segments: Sequence[Segment] | None = ()

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
+from typing import TYPE_CHECKING
 
 from timlcy._graph import Graph
 from timlcy._kernels import Machine
 from timlcy._planning.arena import Arena
-from timlcy._planning.bands import Banding, Segment
 from timlcy._planning.lowering import lower
 from timlcy._planning.plan import Plan, Prediction, halvings
 from timlcy._primitives import movement, winograd
 from timlcy._primitives.builder import Builder
 from timlcy._primitives.convolution import Convolution
+
+if TYPE_CHECKING:
+    from timlcy._planning.bands import Banding, Segment
 
 
 class Lowered:
@@ -50,9 +53,7 @@ class _Search:
         self.lowered = Lowered(graph, builder)
         ops = self.lowered.ops
         self.fastest = {op: op.sizes for op in ops if isinstance(op, Convolution) and op.sizes[0]}
-        self.banding = None
-        if builder.level == 3 and builder.samples == 1:
-            self.banding = Banding(ops, self.lowered.input, self.lowered.results, builder.machine)
+        self.banding: Banding | None = None
 
     def plan(self, segments: Sequence[Segment] = ()) -> Plan:
         return Plan(self.lowered.samples, self.lowered.prediction(self.banding, segments))
@@ -88,8 +89,13 @@ def plans(graph: Graph, machine: Machine, level: int, batch: int, room: int) -> 
     # Level 2 shows the whole of the last batch, so it cannot run one in parts.
     for samples in [batch] if level == 2 else halvings(batch):
         search = _Search(graph, Builder(machine, level, samples))
-        yield search.plan(search.banding.for_cache() if search.banding else ())
+        yield search.plan()
 
+    if level == 3:
+        from timlcy._planning.bands import Banding
+
+        lowered = search.lowered
+        search.banding = Banding(lowered.ops, lowered.input, lowered.results, machine)
     # A plan in bands is megabytes of objects, so only the best so far is kept.
     best: list[tuple[float, Plan]] = []
     fitting = 0

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from typing import Any
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from timlcy._kernels import Machine
 from timlcy._primitives.held import Plain, Table
 from timlcy._primitives.op import Op
 from timlcy._primitives.views import Buffer, View, usual_order
 from timlcy._store import Shape
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 class Builder:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from timlcy._primitives.views import Buffer
 from timlcy._store import PIECE, Floats, Shape, Source
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Sources = Mapping[str, Source]
 # Per-channel steps folded into a convolution: (operation, parameter), or
@@ -72,7 +74,8 @@ def _names_in(affine: Affine) -> tuple[str, ...]:
 
 
 def _scale_and_shift(affine: Affine, channels: int, sources: Sources) -> NDArray[np.float64]:
-    both = np.stack([np.ones(channels), np.zeros(channels)])
+    both = np.zeros((2, channels))
+    both[0] = 1
     for operation, name, *more in affine:
         values = sources[name].read().ravel().astype(np.float64)
         if operation == "multiply":

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from timlcy import _limits
 from timlcy._errors import UnsupportedError
@@ -16,9 +15,11 @@ from timlcy._primitives.op import Call, Op
 from timlcy._primitives.views import View
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from timlcy._primitives.tape import Tape
 
-Array = NDArray[Any]
+Array: TypeAlias = "NDArray[Any]"
 
 
 def check_table_size(outputs: int, taps: int) -> None:

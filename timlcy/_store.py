@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Floats: TypeAlias = "NDArray[np.float32]"
 Shape = tuple[int, ...]
 
-PIECE = 2**17  # Values read at a time: half a megabyte.
+PIECE = 2**16  # Values read at a time.
 
 
 class Source:

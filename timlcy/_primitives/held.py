@@ -120,7 +120,8 @@ class Panels(Held):
         The array begins at panel `first`, counted over all groups.
         """
         panels = array.reshape(-1, self.taps, self.inputs, self.width).transpose(0, 3, 2, 1)
-        most, start = max(2 * PIECE // self.depth, 1), rows.start
+        # Fewer than 16 outputs at a time would write each cache line more than once.
+        most, start = max(PIECE // self.depth, min(4 * PIECE // self.depth, 16), 1), rows.start
         while start < rows.stop:
             group, within = divmod(start, self.outputs)
             panel, lane = divmod(within, self.width)

@@ -208,7 +208,7 @@ class Network:
         groups = self._groups(count)
         with self._lock:
             engine, threads = self._ready(), _kernels.usable(self._threads)
-            inputs, held = engine.input, engine.plan.samples
+            inputs, held = engine.input, engine.plan.at_once
             if groups == 1:  # A small network's whole run is no longer than the loop below.
                 fill(inputs[0], 0)
                 engine.predictor.run(1, threads)

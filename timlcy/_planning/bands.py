@@ -20,6 +20,7 @@ from timlcy._primitives.window import Window
 _LONGEST = 32  # Ops in one segment.
 _HEIGHTS = (28, 14, 8, 4, 2, 1)
 _CYCLES_A_CALL = 3000
+_FEW_STEPS = 1000
 
 
 class Segment(NamedTuple):
@@ -83,6 +84,14 @@ class Banding:
         self.live = list(accumulate(b - d for b, d in zip(born, [0, *self.dying])))[:-1]
         self._bandable = [_can_band(op) for op in ops]
         self._ending: dict[int, list[Segment]] = {}
+
+    def within(self, floats: int) -> Sequence[Segment]:
+        """Bands that reach this with few steps, which cost time to plan and memory to keep."""
+        segments = self._cheapest(floats) or []
+        steps = sum(
+            (s.stop - s.start) * _height(self.ops[s.stop - 1].y) // s.rows for s in segments
+        )
+        return segments if steps <= _FEW_STEPS else []
 
     def ever_leaner(self) -> Iterator[Sequence[Segment]]:
         """No bands, and then the cheapest ones for ever smaller pools."""

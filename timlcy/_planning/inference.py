@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from timlcy._planning.plan import Plan, Prediction, halvings
 from timlcy._primitives import movement, winograd
 from timlcy._primitives.builder import Builder
 from timlcy._primitives.convolution import Convolution
+from timlcy._primitives.op import Op
 
 if TYPE_CHECKING:
     from timlcy._planning.bands import Banding, Segment
@@ -37,11 +39,8 @@ class Lowered:
         self.results = [*self.outputs, *self.maps.values()]
         self.ops = builder.needed_for(self.results)
 
-    def prediction(
-        self, banding: Banding | None = None, segments: Sequence[Segment] = ()
-    ) -> Prediction:
-        ops = banding.unroll(segments) if banding else self.ops
-        calls = [call for op in ops for call in op.labelled_calls()]
+    def prediction(self, in_bands: Sequence[Op] | None = None) -> Prediction:
+        calls = [call for op in in_bands or self.ops for call in op.labelled_calls()]
         arena = Arena(calls, self.samples, [self.input.buffer], [v.buffer for v in self.results])
         return Prediction(arena, self.input, self.outputs, self.maps)
 
@@ -53,10 +52,23 @@ class _Search:
         self.lowered = Lowered(graph, builder)
         ops = self.lowered.ops
         self.fastest = {op: op.sizes for op in ops if isinstance(op, Convolution) and op.sizes[0]}
-        self.banding: Banding | None = None
+        self._machine, self.may_band = builder.machine, builder.level == 3 and builder.samples == 1
+
+    @cached_property
+    def banding(self) -> Banding:
+        from timlcy._planning.bands import Banding
+
+        return Banding(self.lowered.ops, self.lowered.input, self.lowered.results, self._machine)
 
     def plan(self, segments: Sequence[Segment] = ()) -> Plan:
-        return Plan(self.lowered.samples, self.lowered.prediction(self.banding, segments))
+        ops = self.banding.unroll(segments) if segments else None
+        return Plan(self.lowered.samples, self.lowered.prediction(ops))
+
+    def unlimited(self) -> Plan:
+        whole = self.plan()
+        if not self.may_band or whole.pool <= 2 * whole.comfortable_pool:
+            return whole
+        return self.plan(self.banding.within(whole.comfortable_pool // 4))
 
     def direct(self, segments: Sequence[Segment]) -> Plan:
         for op in self.fastest:
@@ -89,17 +101,12 @@ def plans(graph: Graph, machine: Machine, level: int, batch: int, room: int) -> 
     # Level 2 shows the whole of the last batch, so it cannot run one in parts.
     for samples in [batch] if level == 2 else halvings(batch):
         search = _Search(graph, Builder(machine, level, samples))
-        yield search.plan()
+        yield search.unlimited()
 
-    if level == 3:
-        from timlcy._planning.bands import Banding
-
-        lowered = search.lowered
-        search.banding = Banding(lowered.ops, lowered.input, lowered.results, machine)
     # A plan in bands is megabytes of objects, so only the best so far is kept.
     best: list[tuple[float, Plan]] = []
     fitting = 0
-    for segments in search.banding.ever_leaner() if search.banding else [()]:
+    for segments in search.banding.ever_leaner() if search.may_band else [()]:
         if (lean := search.direct(segments)).total() <= room:
             del lean
             best = [min([*best, search.fastest_within(room, segments)], key=itemgetter(0))]

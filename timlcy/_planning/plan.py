@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Plans are compared with scratch for this many threads, so that the real count never chooses one.
 NOMINAL_WORKERS = 2
+LAST_LEVEL_CACHE = 12 * 2**20  # Bytes of maps beyond which every step waits for main memory.
 
 
 class Prediction(NamedTuple):
@@ -38,7 +39,15 @@ class Plan:
         self.held = [buffer for buffer in dict.fromkeys(touched) if isinstance(buffer, Held)]
         self.params = 4 * sum(whole_lines(buffer.floats(samples)) for buffer in self.held)
         self.pool = 4 * max(arena.place() for arena in arenas)
+        # How many samples to predict together. Feature maps are kept for a whole batch.
+        parts = 1 if prediction.feature_maps else -(-self.pool // self.comfortable_pool)
+        self.at_once = max(samples // parts, 1) if parts and not training else samples
         self._scratch = {call.scratch for call in calls}
+
+    @property
+    def comfortable_pool(self) -> int:
+        """Cutting the work to stay below this saves more traffic in maps than it adds in weights."""
+        return max(LAST_LEVEL_CACHE, self.params)
 
     def scratch(self, workers: int) -> int:
         floats = max((shared + each * workers for shared, each in self._scratch), default=0)

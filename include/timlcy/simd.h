@@ -141,12 +141,23 @@ INLINE vec vdiv(vec a, vec b) { return a / b; }
 INLINE vec vabs(vec x) { return (vec)((ivec)x & 0x7fffffff); }
 INLINE vec vclamp(vec x, vec low, vec high) { return vmin(high, vmax(low, x)); }
 
+/* 1 / x, to the last bit or two. ARMv7 can only divide one lane at a time. */
+INLINE vec vreciprocal(vec x) {
+#if defined(TIMLCY_ARMV7)
+    vec guess = vrecpeq_f32(x);
+    guess = vmul(guess, vrecpsq_f32(x, guess));
+    return vselect(vequal(x, vsplat(1)), x, vmul(guess, vrecpsq_f32(x, guess)));
+#else
+    return vsplat(1) / x;
+#endif
+}
+
 INLINE vec vsqrt(vec x) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) x[lane] = sqrtf(x[lane]);
     return x;
 }
 
-/* 2 to the power n, for whole n from -126 to 127. */
+/* 2 to the power n, for whole n from -126 to 128, which gives infinity. */
 INLINE vec vtwo_to(vec n) {
     typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
     return (vec)(((uvec)vintegers(n) + 127) << 23);

@@ -123,12 +123,23 @@ class TestLimits:
 
     def test_bands_go_below_whole_maps(self, isa):
         layers = [layer for _ in range(6) for layer in (L.Conv(16, 1), L.ReLU())]
-        layers = [L.Input((16, 64, 64)), *layers, L.MaxPool(16), L.Linear(4)]
+        layers = [L.Input((16, 64, 64)), *layers, L.MaxPool(4), L.MaxPool(4), L.Linear(4)]
         free, x = timlcy.Network(layers, level=3, batch_size=1, seed=0), normal(2, 16, 64, 64)
         limit = x[0].nbytes * 7 // 4
         net = free.clone(memory_limit=limit)
         assert net.memory.total <= limit
         assert_close(net.predict(x), free.predict(x))
+
+    @pytest.mark.slow
+    def test_large_maps_and_batches_are_cut_to_fit_the_cache(self):
+        layers = [L.Input((3, 320, 320)), L.Conv(64, 3, pad=1), L.ReLU(), L.Conv(64, 3, groups=64)]
+        whole = timlcy.Network([*layers, L.MaxPool(4)], level=2, batch_size=1, seed=0)
+        x = normal(3, 3, 320, 320)
+        alone, together = whole.clone(level=3), whole.clone(level=3, batch_size=3)
+        assert alone.memory.pool < 4 * 64 * 320 * 320 / 2
+        assert together._plan.at_once == 1
+        for net in (alone, together):
+            assert_close(net.predict(x), whole.predict(x))
 
     @pytest.mark.skipif(np.intp(0).itemsize > 4, reason="needs 32 bits")
     def test_a_plan_beyond_the_address_space(self):

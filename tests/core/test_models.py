@@ -48,8 +48,9 @@ def test_each_learns_from_raw_pixels(name):
     x[1::2, :, :4] += 155
     labels = np.broadcast_to(np.arange(4) % 2, (*net.output_shapes[0][:0:-1], 4)).T
     trainer = timlcy.Trainer(net, timlcy.SGD(0.005), clip_norm=5)
-    losses = [trainer.step(x, labels) for _ in range(6)]
-    assert min(losses[3:]) < losses[0]
+    losses = [trainer.step(x, labels) for _ in range(16)]
+    # Dropout makes single losses noisy.
+    assert np.mean(losses[-4:]) < np.mean(losses[:4])
 
 
 def test_scene_takes_other_sizes_once_built():

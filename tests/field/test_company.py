@@ -164,6 +164,21 @@ def test_one_thread_starts_no_workers_and_idle_workers_sleep():
 
 
 @pytest.mark.slow
+def test_a_team_that_shares_one_core_mostly_runs_without_its_worker():
+    """A worker that took part in every run would be switched out several times in each."""
+    run("""
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        before, net = tasks(), network(2, depth=6)
+        first = net.predict(x)
+        assert all(np.array_equal(net.predict(x), first) for _ in range(200))
+        (worker,) = tasks() - before
+        with open(f"/proc/self/task/{worker}/status") as file:
+            switches = sum(int(line.split()[1]) for line in file if "ctxt_switches" in line)
+        assert switches < 400, switches
+    """)
+
+
+@pytest.mark.slow
 def test_the_default_thread_count_follows_the_environment_and_the_affinity():
     assert run("print(network(None).threads)", OMP_NUM_THREADS="3") == "3\n"
     one_core = """

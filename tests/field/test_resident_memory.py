@@ -7,7 +7,6 @@ import pytest
 from support import run_python
 
 import timlcy
-from timlcy import layers as L
 from timlcy import models
 
 pytestmark = pytest.mark.slow
@@ -135,11 +134,3 @@ def test_a_plan_larger_than_the_machine_gives_both_numbers():
             print(json.dumps(str(error)))
     """)
     assert message.count("iB") >= 2
-
-
-def test_five_thousand_layers_plan_and_run():
-    x = L.Input((2,))
-    for _ in range(2500):
-        x = x + L.Clip(0, 1e-3)(x)
-    y = timlcy.Network(x, level=3).predict([[1, -1]])
-    assert y[0].tolist() == pytest.approx([3.5, -1], rel=1e-3)

@@ -7,8 +7,8 @@ from libc.string cimport memcpy
 from timlcy._kernels.common cimport Int, share, team
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.functions cimport (
-    ADD, CLIP, HARD_SWISH, LEAKY_RELU, MULTIPLY, PRELU, SILU, Constants, combine, gradient_of,
-    value_of,
+    ADD, CLIP, HARD_SWISH, LEAKY_RELU, MULTIPLY, PRELU, SIGMOID, SILU, Constants, combine,
+    gradient_of, value_of,
 )
 from timlcy._kernels.loop cimport Cursor, Loop, as_loop, begin, next_line, read, write
 from timlcy._kernels.simd cimport LANES, vclamp, vec, vload, vsplat, vstore
@@ -38,6 +38,21 @@ cdef inline Int whole_vectors(
     return i
 
 
+cdef inline Int whole_fours(int code, const Cursor* cursor, const Constants* k) noexcept nogil:
+    """For functions so long that one vector at a time would leave the multipliers waiting."""
+    cdef float* y = cursor.at[0]
+    cdef const float* x = cursor.at[1]
+    cdef Int v, i = 0, count = cursor.count
+    cdef vec values[4]
+    while i + 4 * LANES <= count:
+        for v in range(4):
+            values[v] = value_of(code, vload(x + i + v * LANES), k)
+        for v in range(4):
+            vstore(y + i + v * LANES, values[v])
+        i += 4 * LANES
+    return i
+
+
 cdef inline void compute_line(
     int kind, int code, const Loop* loop, const Cursor* cursor, Constants k
 ) noexcept nogil:
@@ -59,7 +74,9 @@ cdef inline void compute_line(
         elif kind == UNARY and code == HARD_SWISH:
             i = whole_vectors(kind, HARD_SWISH, cursor, &k)
         elif kind == UNARY and code == SILU:
-            i = whole_vectors(kind, SILU, cursor, &k)
+            i = whole_fours(SILU, cursor, &k)
+        elif kind == UNARY and code == SIGMOID:
+            i = whole_fours(SIGMOID, cursor, &k)
         else:
             i = whole_vectors(kind, code, cursor, &k)
     while i < count:

@@ -30,6 +30,7 @@ cdef extern from "timlcy/simd.h" nogil:
     vec vlarger(vec x, vec best)
     vec vclamp(vec x, vec low, vec high)
     vec vabs(vec x)
+    vec vreciprocal(vec x)
     vec vsqrt(vec x)
     vec vtwo_to(vec n)
     ivec vgreater(vec a, vec b)

@@ -3,7 +3,8 @@
 from libc.math cimport INFINITY
 
 from timlcy._kernels.simd cimport (
-    vabs, vadd, vclamp, vdiv, vec, vfma, vgreater, vmul, vselect, vsplat, vsub, vtwo_to, vzero,
+    vabs, vadd, vclamp, vdiv, vec, vfma, vgreater, vmul, vreciprocal, vselect, vsplat, vsub,
+    vtwo_to, vzero,
 )
 
 
@@ -21,19 +22,28 @@ cdef inline vec if_positive(vec x, vec then, vec otherwise) noexcept nogil:
 
 cdef inline vec small_expm1(vec r) noexcept nogil:
     """exp(r) - 1 for |r| up to log(2) / 2, by Taylor's series."""
-    cdef vec p = horner(r, horner(r, vsplat(1 / 5040.0), 1 / 720.0), 1 / 120.0)
-    p = horner(r, horner(r, horner(r, p, 1 / 24.0), 1 / 6.0), 0.5)
-    return vfma(p, vmul(r, r), r)
+    # Terms are paired, since one long chain would leave the multipliers waiting.
+    cdef vec square = vmul(r, r), p = horner(r, vsplat(1 / 5040.0), 1 / 720.0)
+    p = vfma(p, square, horner(r, vsplat(1 / 120.0), 1 / 24.0))
+    p = vfma(p, square, horner(r, vsplat(1 / 6.0), 0.5))
+    return vfma(p, square, r)
+
+
+cdef inline vec nearest_power(vec x) noexcept nogil:
+    """The whole n for which 2**n is nearest to exp(x)."""
+    cdef vec rounder = vsplat(12582912)  # 1.5 * 2**23: adding it drops a float's fraction.
+    return vsub(vfma(x, vsplat(1.4426950408889634), rounder), rounder)
+
+
+cdef inline vec exp_near(vec x, vec n) noexcept nogil:
+    # log(2) in two parts, of which the first has few enough bits to multiply exactly.
+    cdef vec r = vfma(n, vsplat(2.1219444005469057e-4), vfma(n, vsplat(-0.693359375), x))
+    return vmul(vadd(small_expm1(r), vsplat(1)), vtwo_to(n))
 
 
 cdef inline vec vexp(vec x) noexcept nogil:
-    cdef vec rounder = vsplat(12582912)  # 1.5 * 2**23: adding it drops a float's fraction.
-    cdef vec bounded = vclamp(x, vsplat(-88), vsplat(89))
-    cdef vec n = vsub(vfma(bounded, vsplat(1.4426950408889634), rounder), rounder)
-    n = vclamp(n, vsplat(-126), vsplat(127))
-    # log(2) in two parts, of which the first has few enough bits to multiply exactly.
-    cdef vec r = vfma(n, vsplat(2.1219444005469057e-4), vfma(n, vsplat(-0.693359375), bounded))
-    return vmul(vadd(small_expm1(r), vsplat(1)), vtwo_to(n))
+    x = vclamp(x, vsplat(-88), vsplat(89))
+    return exp_near(x, vclamp(nearest_power(x), vsplat(-126), vsplat(127)))
 
 
 cdef inline vec vexpm1(vec x) noexcept nogil:
@@ -41,7 +51,8 @@ cdef inline vec vexpm1(vec x) noexcept nogil:
 
 
 cdef inline vec vsigmoid(vec x) noexcept nogil:
-    return vdiv(vsplat(1), vadd(vsplat(1), vexp(vnegative(x))))
+    x = vclamp(vnegative(x), vsplat(-87), vsplat(89))
+    return vreciprocal(vadd(vsplat(1), exp_near(x, nearest_power(x))))
 
 
 cdef inline vec vtanh(vec x) noexcept nogil:
@@ -52,7 +63,7 @@ cdef inline vec vtanh(vec x) noexcept nogil:
 
 cdef inline vec verf(vec x) noexcept nogil:
     """Abramowitz and Stegun's 7.1.26, and Taylor's series near 0, where that loses digits."""
-    cdef vec square = vmul(x, x), t = vdiv(vsplat(1), horner(vabs(x), vsplat(0.3275911), 1))
+    cdef vec square = vmul(x, x), t = vreciprocal(horner(vabs(x), vsplat(0.3275911), 1))
     cdef vec p = horner(t, horner(t, vsplat(1.061405429), -1.453152027), 1.421413741)
     p = vmul(t, horner(t, horner(t, p, -0.284496736), 0.254829592))
     cdef vec negative = vfma(p, vexp(vnegative(square)), vsplat(-1))

@@ -46,7 +46,7 @@ class Plan:
 
     @property
     def comfortable_pool(self) -> int:
-        """Cutting the work to stay below this saves more traffic in maps than it adds in weights."""
+        """Cutting work to stay below this saves more traffic in maps than it adds in weights."""
         return max(LAST_LEVEL_CACHE, self.params)
 
     def scratch(self, workers: int) -> int:

@@ -7,8 +7,8 @@ option(TIMLCY_EMULATE_AVX512 "Build the AVX-512 kernels on SIMDe, to test them o
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(OpenMP REQUIRED COMPONENTS C)
 
-set(KERNELS conv conv_gradient depthwise elementwise matvec norm optimizer pool random reduce
-            resample softmax winograd)
+set(KERNELS conv conv_gradient depthwise depthwise_gradient elementwise matvec norm optimizer pool
+            random reduce resample softmax winograd)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   set(INSTRUCTION_SETS avx512 avx2 generic)

@@ -138,6 +138,7 @@ INLINE void vfence(void) { __asm__ volatile("" ::: "memory"); }
 
 INLINE vec vzero(void) { return vsplat(0); }
 INLINE vec vdiv(vec a, vec b) { return a / b; }
+INLINE vec vkeep(ivec mask, vec x) { return (vec)(mask & (ivec)x); }
 INLINE vec vabs(vec x) { return (vec)((ivec)x & 0x7fffffff); }
 INLINE vec vclamp(vec x, vec low, vec high) { return vmin(high, vmax(low, x)); }
 
@@ -155,6 +156,18 @@ INLINE vec vreciprocal(vec x) {
 INLINE vec vsqrt(vec x) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) x[lane] = sqrtf(x[lane]);
     return x;
+}
+
+/* A square root to the last bit or two, for x that is finite and not negative. */
+INLINE vec vrough_sqrt(vec x) {
+#if defined(TIMLCY_ARMV7)
+    vec guess = vrsqrteq_f32(vmax(vsplat(1e-37f), x));
+    guess = vmul(guess, vrsqrtsq_f32(vmul(x, guess), guess));
+    const vec root = vmul(x, guess);
+    return vmul(root, vrsqrtsq_f32(root, guess));
+#else
+    return vsqrt(x);
+#endif
 }
 
 /* 2 to the power n, for whole n from -126 to 128, which gives infinity. */
@@ -195,13 +208,24 @@ INLINE void vstore_first(float* p, vec x, ptrdiff_t count) {
 }
 
 /* Whole numbers from 0 to 255, kept as a byte each. */
+#if defined(TIMLCY_NEON)
+INLINE vec vload_bytes(const uint8_t* p) {
+    return vfloats((ivec)vmovl_u16(vget_low_u16(vmovl_u8(vld1_u8(p)))));
+}
+INLINE bvec vbytes(vec x) {
+    const uint16x4_t half = vmovn_u32((uint32x4_t)vintegers(x));
+    return (bvec)vget_lane_u32((uint32x2_t)vmovn_u16(vcombine_u16(half, half)), 0);
+}
+#else
 INLINE vec vload_bytes(const uint8_t* p) {
     ivec x;
     UNROLLED for (int lane = 0; lane < LANES; lane++) x[lane] = p[lane];
     return vfloats(x);
 }
+INLINE bvec vbytes(vec x) { return __builtin_convertvector(vintegers(x), bvec); }
+#endif
 INLINE void vstore_bytes(uint8_t* p, vec x, ptrdiff_t count) {
-    const bvec bytes = __builtin_convertvector(vintegers(x), bvec);
+    const bvec bytes = vbytes(x);
     if (count >= LANES) memcpy(p, &bytes, LANES);
     else for (int lane = 0; lane < count; lane++) p[lane] = bytes[lane];
 }

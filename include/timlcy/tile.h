@@ -145,7 +145,7 @@ INLINE void tile(Product* p, int rows, int vectors, int transposed, const char* 
 
 INLINE void tiles(const Product* whole, ptrdiff_t first, int vectors, int transposed) {
     Product p = *whole;
-    p.a += first * p.a_stride, p.c += first * p.c_stride, p.rows -= first;
+    p.a += first * (transposed ? 1 : p.a_stride), p.c += first * p.c_stride, p.rows -= first;
     if (p.start) p.start += first * p.start_stride;
     /* The first two tiles fetch half of the next panel each; the others find it in the cache. */
     const char *ahead = (const char*)p.ahead, *next = ahead + 2 * PANEL * p.depth;
@@ -166,6 +166,7 @@ INLINE void tiles(const Product* whole, ptrdiff_t first, int vectors, int transp
 #include "tile_armv7.h"
 #else
 INLINE ptrdiff_t whole_tiles(const Product* p) { return (void)p, 0; }
+#define whole_tiles_transposed whole_tiles
 #endif
 
 static __attribute__((noinline, unused)) void multiply_rest(const Product* p, ptrdiff_t first) {
@@ -180,8 +181,9 @@ INLINE void multiply(const Product* p) {
 
 /* The same, where element (row, k) of A lies at a[k * a_stride + row]. */
 static __attribute__((noinline, unused)) void multiply_transposed(const Product* p) {
-    if (p->columns > LANES) tiles(p, 0, 2, 1);
-    else tiles(p, 0, 1, 1);
+    const ptrdiff_t done = whole_tiles_transposed(p);
+    if (p->columns > LANES) tiles(p, done, 2, 1);
+    else tiles(p, done, 1, 1);
 }
 
 #endif

@@ -21,6 +21,13 @@
     STEP("q4", "q5", "d1[0]", "d3[0]", "d5[0]", "d7[0]")                               \
     STEP("q6", "q7", "d1[1]", "d3[1]", "d5[1]", "d7[1]")
 
+/* The same where A is transposed, so that a vector holds one step of the four rows. */
+#define TWO_STEPS_ACROSS                                                               \
+    "vld1.32 {q0}, [%[a]], %[down]\n" "vld1.32 {q1}, [%[a]], %[down]\n"          \
+    "vldm %[b]!, {d8-d15}\n"                                                           \
+    STEP("q4", "q5", "d0[0]", "d0[1]", "d1[0]", "d1[1]")                               \
+    STEP("q6", "q7", "d2[0]", "d2[1]", "d3[0]", "d3[1]")
+
 #define EACH_SUM(operation, left, right)                           \
     operation " q8, q8, " left "\n" operation " q9, q9, " right "\n"       \
     operation " q10, q10, " left "\n" operation " q11, q11, " right "\n"   \
@@ -38,6 +45,10 @@
     EACH_SUM("vmax.f32", "q0", "q0") EACH_SUM("vmin.f32", "q1", "q1")
 
 #define RECTIFY "vld1.32 {d0[], d1[]}, [%[limits]]\n" EACH_SUM("vmax.f32", "q0", "q0")
+
+#define CHANGED                                                                        \
+    "cc", "memory", "q0", "q1", "q2", "q3", "q4", "q5", "q6", "q7", "q8", "q9", "q10", \
+    "q11", "q12", "q13", "q14", "q15"
 
 /* Runs the depth in sixteens, then fours, then ones. */
 #define TILES(before, after)                                                                  \
@@ -62,8 +73,7 @@
         : [down] "r"(down), [back] "r"(16 - 3 * down), [start_stride] "r"(start_stride),      \
           [c_stride] "r"(4 * p->c_stride), [limits] "r"(p->limits), [bias] "m"(bias),         \
           [panel] "m"(panel), [next] "m"(next)                                                \
-        : "cc", "memory", "q0", "q1", "q2", "q3", "q4", "q5", "q6", "q7", "q8", "q9", "q10",  \
-          "q11", "q12", "q13", "q14", "q15")
+        : CHANGED)
 
 /* Computes the rows that fill whole tiles of a whole panel, and returns how many they are. */
 static __attribute__((noinline, unused)) ptrdiff_t whole_tiles(const Product* p) {
@@ -89,6 +99,31 @@ static __attribute__((noinline, unused)) ptrdiff_t whole_tiles(const Product* p)
         TILES("", RECTIFY);
     } else {
         TILES("", CLAMP);
+    }
+    return rows;
+}
+
+/* The same for a transposed A, and only for C += A B. */
+static __attribute__((noinline, unused)) ptrdiff_t whole_tiles_transposed(const Product* p) {
+    const ptrdiff_t rows = p->rows & ~3;
+    if (p->columns != PANEL || p->start != p->c || p->bias || p->limits) return 0;
+    for (ptrdiff_t row = 0; row < rows; row += 4) {
+        const float *a = p->a + row, *b = p->b;
+        float* c = p->c + row * p->c_stride;
+        ptrdiff_t k = p->depth;
+        __asm__ volatile(
+            EACH_ROW("vld1.32", "%[c]", "%[c_stride]")
+            "sub %[c], %[c], %[c_stride], lsl #2\n subs %[k], %[k], #8\n blt 2f\n"
+            "1:\n" TWO_STEPS_ACROSS TWO_STEPS_ACROSS TWO_STEPS_ACROSS TWO_STEPS_ACROSS
+            "subs %[k], %[k], #8\n bge 1b\n"
+            "2: ands %[k], %[k], #7\n beq 4f\n"
+            "3: vld1.32 {q0}, [%[a]], %[down]\n vldm %[b]!, {d8-d11}\n"
+            STEP("q4", "q5", "d0[0]", "d0[1]", "d1[0]", "d1[1]")
+            "subs %[k], %[k], #1\n bne 3b\n"
+            "4:\n" EACH_ROW("vst1.32", "%[c]", "%[c_stride]")
+            : [a] "+r"(a), [b] "+r"(b), [c] "+r"(c), [k] "+r"(k)
+            : [down] "r"(4 * p->a_stride), [c_stride] "r"(4 * p->c_stride)
+            : CHANGED);
     }
     return rows;
 }

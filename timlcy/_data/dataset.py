@@ -75,7 +75,10 @@ def checksum(stacks: Iterable[list[str] | Stack]) -> int:
     for stack in stacks:
         pieces = _file_traits(stack) if isinstance(stack, list) else in_pieces(stack)
         for piece in pieces:
-            total = zlib.crc32(piece if isinstance(piece, bytes) else piece.tobytes(), total)
+            if not isinstance(piece, bytes):
+                # NumPy's usual integer has 32 bits on a board and 64 on a PC.
+                piece = (piece.astype(np.int32) if piece.dtype == np.int64 else piece).tobytes()
+            total = zlib.crc32(piece, total)
     return total
 
 

@@ -14,8 +14,3 @@ class Convolve(Step):
         first: int,
         steps: tuple[int, int],
     ) -> None: ...
-
-class WeightGradient(Step):
-    def __init__(
-        self, x: Operand, dy: Operand, gradient: Operand, window: Window, splits: int
-    ) -> None: ...

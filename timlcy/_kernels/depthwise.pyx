@@ -2,7 +2,6 @@
 
 cimport cython
 from cython.parallel cimport prange
-from libc.string cimport memset
 
 from timlcy._kernels.common cimport (
     Int, Map, Place, Span, Window, address, as_map, as_window, move_on, pixel_at, place_of, share,
@@ -10,8 +9,7 @@ from timlcy._kernels.common cimport (
 )
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.simd cimport (
-    LANES, vadd, vclamp, vec, vfence, vfma, vload, vload_next, vsplat, vstore_first, vstore_next,
-    vzero,
+    LANES, vclamp, vec, vfence, vfma, vload, vload_next, vsplat, vstore_first, vstore_next, vzero,
 )
 
 
@@ -155,7 +153,8 @@ cdef class Convolve(Step):
         self.line.low, self.line.high = limits
         cdef Int reach = (self.y.columns - 1) * w.column_stride + w.columns - w.left
         self.slides = (
-            w.columns in (3, 5) and w.column_stride <= 2 and w.column_gap == 1
+            w.column_gap == 1
+            and w.column_stride <= (2 if w.columns in (3, 5) else w.columns <= 2)
             and max(w.left, reach - self.x.columns) <= w.columns // 2
         )
 
@@ -182,6 +181,10 @@ cdef class Convolve(Step):
             line.y = pixel_at(&self.y, place.image, place.row, 0)
             if not self.slides:
                 any_window(&line, w, outputs, columns)
+            elif w.columns == 1:  # This and the next are phases of a gradient with stride 2.
+                slide_along(1, 1, &line, outputs, w.left, columns)
+            elif w.columns == 2:
+                slide_along(2, 1, &line, outputs, w.left, columns)
             elif w.columns == 3 and w.column_stride == 1:
                 slide_along(3, 1, &line, outputs, w.left, columns)
             elif w.columns == 3:
@@ -192,76 +195,3 @@ cdef class Convolve(Step):
                 slide_along(5, 2, &line, outputs, w.left, columns)
             move_on(&place, 1, self.y.rows, 1)
         vfence()
-
-
-cdef inline void add_products(
-    int vectors, float* sums, const float* x, Int x_step, const float* dy, Int dy_step,
-    Int count, Int lanes,
-) noexcept nogil:
-    cdef vec totals[4]
-    cdef Int i, v
-    for v in range(vectors):
-        totals[v] = vzero()
-    for i in range(count):
-        for v in range(vectors):
-            totals[v] = vfma(
-                vload(x + i * x_step + v * LANES), vload(dy + i * dy_step + v * LANES), totals[v]
-            )
-    for v in range(vectors):
-        vstore_first(sums + v * LANES, vadd(vload(sums + v * LANES), totals[v]), lanes)
-
-
-@cython.final
-cdef class WeightGradient(Step):
-    """gradient[split][tap][channel] = the sum of x * dy over that split of the rows."""
-
-    cdef Map x, dy
-    cdef Window window
-    cdef float* gradient
-    cdef Int splits
-
-    def __init__(self, x, dy, gradient, window, splits):
-        self.x, self.dy, self.window = as_map(x), as_map(dy), as_window(window)
-        self.gradient, self.splits = address(gradient), splits
-
-    cdef void run(self, const Run* run) noexcept nogil:
-        cdef Int split, lines = run.samples * self.dy.images * self.dy.rows
-        cdef Int size = self.window.rows * self.window.columns * self.dy.channels
-        cdef int threads = team(run, <double>lines * self.dy.columns * size)
-        for split in prange(self.splits, schedule="static", num_threads=threads):
-            memset(self.gradient + split * size, 0, size * sizeof(float))
-            self.compute(self.gradient + split * size, share(lines, split, self.splits, 1))
-
-    cdef void compute(self, float* gradient, Span lines) noexcept nogil:
-        cdef Place place = place_of(lines.start, self.dy.rows, 1)
-        cdef const Window* w = &self.window
-        cdef Int _line, top, left, row, column, c, width, channels = self.dy.channels
-        cdef Int x_step = min(w.column_stride, self.x.columns) * self.x.pixel
-        cdef Int columns = self.dy.columns
-        cdef Span taps, outputs
-        cdef const float* x
-        cdef const float* dy
-        cdef float* sums
-        for _line in range(lines.start, lines.stop):
-            top = place.row * w.row_stride - w.top
-            taps = taps_inside(top, w.rows, w.row_gap, self.x.rows)
-            c = 0
-            while c < channels:
-                width = 4 * LANES if c + 4 * LANES <= channels else min(LANES, channels - c)
-                for row in range(taps.start, taps.stop):
-                    for column in range(w.columns):
-                        left = column * w.column_gap - w.left
-                        outputs = taps_inside(left, columns, w.column_stride, self.x.columns)
-                        if outputs.start == outputs.stop:
-                            continue
-                        left += outputs.start * w.column_stride
-                        x = pixel_at(&self.x, place.image, top + row * w.row_gap, left) + c
-                        dy = pixel_at(&self.dy, place.image, place.row, outputs.start) + c
-                        sums = gradient + (row * w.columns + column) * channels + c
-                        outputs.stop -= outputs.start
-                        if width > LANES:
-                            add_products(4, sums, x, x_step, dy, self.dy.pixel, outputs.stop, LANES)
-                        else:
-                            add_products(1, sums, x, x_step, dy, self.dy.pixel, outputs.stop, width)
-                c += width
-            move_on(&place, 1, self.dy.rows, 1)

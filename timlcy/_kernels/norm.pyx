@@ -10,9 +10,9 @@ from libc.string cimport memset
 
 from timlcy._kernels.common cimport Int, Span, address, share, team
 from timlcy._kernels.executor cimport Run, Step
-from timlcy._kernels.functions cimport between
 from timlcy._kernels.simd cimport (
-    LANES, vadd, vclamp, vec, vfma, vload, vmul, vsplat, vstore_first, vsub, vzero,
+    LANES, vadd, vclamp, vec, vfence, vfma, vgreater, vkeep, vload, vload_next, vmul, vsplat,
+    vstore, vstore_first, vsub, vzero,
 )
 
 cdef enum:
@@ -28,33 +28,78 @@ cdef struct Matrix:
     float low, high
 
 
-cdef inline vec passed(const Matrix* m, vec x, vec dy, Int c) noexcept nogil:
+cdef struct Column:
+    # What one vector of channels needs.
+    vec scale, shift, centre, low, high
+
+
+cdef inline Column column_at(const Matrix* m, const float* centre, Int c) noexcept nogil:
+    cdef Column column
+    column.scale, column.shift = vload(m.state + c), vload(m.state + m.channels + c)
+    column.centre, column.low, column.high = vload(centre + c), vsplat(m.low), vsplat(m.high)
+    return column
+
+
+cdef inline vec passed(const Column* column, vec x, vec dy) noexcept nogil:
     """dy where the clamp let the normalised value through."""
-    cdef vec y = vfma(x, vload(m.state + c), vload(m.state + m.channels + c))
-    return between(y, m.low, m.high, dy)
+    cdef vec y = vfma(x, column.scale, column.shift)
+    return vkeep(vgreater(y, column.low), vkeep(vgreater(column.high, y), dy))
 
 
 cdef inline void sum_rows(
     bint gradient, Matrix m, Span rows, const float* centre, float* sums
 ) noexcept nogil:
     """Two rows: the sums of g and of g * (x - centre), where g is dy or else x - centre."""
-    cdef Int row, c, first = rows.start
+    cdef Int _row, c, first = rows.start
+    cdef const float* xs
+    cdef const float* dys = NULL
+    cdef Column column
     cdef vec x, offset, g, plain, weighted
     memset(sums, 0, 2 * m.channels * sizeof(float))
+    vfence()
     while first < rows.stop:
         c = 0
         while c < m.channels:
-            plain, weighted = vzero(), vzero()
-            for row in range(first, min(first + BLOCK, rows.stop)):
-                x = vload(m.x + row * m.channels + c)
-                offset = vsub(x, vload(centre + c))
-                g = passed(&m, x, vload(m.dy + row * m.channels + c), c) if gradient else offset
+            plain, weighted, xs = vzero(), vzero(), m.x + first * m.channels + c
+            column.centre = vload(centre + c)
+            if gradient:
+                column, dys = column_at(&m, centre, c), m.dy + first * m.channels + c
+            for _row in range(min(BLOCK, rows.stop - first)):
+                x = vload_next(&xs, m.channels)
+                offset = vsub(x, column.centre)
+                g = passed(&column, x, vload_next(&dys, m.channels)) if gradient else offset
                 plain, weighted = vadd(plain, g), vfma(g, offset, weighted)
             vstore_first(sums + c, vadd(vload(sums + c), plain), m.channels - c)
             weighted = vadd(vload(sums + m.channels + c), weighted)
             vstore_first(sums + m.channels + c, weighted, m.channels - c)
             c += LANES
         first += BLOCK
+
+
+cdef inline vec mapped(
+    bint gradient, const Matrix* m, const float* terms, Int at, Int c
+) noexcept nogil:
+    cdef Column column = column_at(m, m.state + 2 * m.channels, c)
+    cdef vec g, x = vload(m.x + at + c)
+    if not gradient:
+        return vclamp(vfma(x, column.scale, column.shift), column.low, column.high)
+    g = vadd(passed(&column, x, vload(m.dy + at + c)), vload(terms + c))
+    return vmul(vfma(vsub(x, column.centre), vload(terms + m.channels + c), g), column.scale)
+
+
+cdef inline void map_rows(
+    bint gradient, Matrix m, const float* terms, float* y, Span rows
+) noexcept nogil:
+    """y = the normalised x or, given the gradient's two terms, dx."""
+    cdef Int done, c, at
+    for done in range(rows.stop - rows.start):
+        # After the gradient's sums, the last rows are still in the cache.
+        c, at = 0, (rows.stop - 1 - done if gradient else rows.start + done) * m.channels
+        while c + LANES <= m.channels:
+            vstore(y + at + c, mapped(gradient, &m, terms, at, c))
+            c += LANES
+        if c < m.channels:
+            vstore_first(y + at + c, mapped(gradient, &m, terms, at, c), m.channels - c)
 
 
 cdef inline Int split_size(Int channels) noexcept nogil:
@@ -138,18 +183,7 @@ cdef class Normalise(Step):
         cdef Int rows = run.samples * self.matrix.rows
         cdef int part, parts = team(run, 2.0 * rows * self.matrix.channels)
         for part in prange(parts, schedule="static", num_threads=parts):
-            normalise(self.matrix, self.y, share(rows, part, parts, 1))
-
-
-cdef void normalise(Matrix m, float* y, Span rows) noexcept nogil:
-    cdef Int row, c, at
-    cdef vec value, low = vsplat(m.low), high = vsplat(m.high)
-    for row in range(rows.start, rows.stop):
-        c, at = 0, row * m.channels
-        while c < m.channels:
-            value = vfma(vload(m.x + at + c), vload(m.state + c), vload(m.state + m.channels + c))
-            vstore_first(y + at + c, vclamp(value, low, high), m.channels - c)
-            c += LANES
+            map_rows(False, self.matrix, NULL, self.y, share(rows, part, parts, 1))
 
 
 @cython.final
@@ -198,21 +232,7 @@ cdef class Gradient(Step):
                     terms[c], terms[channels + c] = -plain / rows, -weighted / (rows * variance)
         if self.y:
             for split in prange(threads, schedule="static", num_threads=threads):
-                send_back(self.matrix, self.y, terms, share(rows, split, threads, 1))
-
-
-cdef void send_back(Matrix m, float* dx, const float* terms, Span rows) noexcept nogil:
-    cdef Int row, c, at
-    cdef vec x, g
-    # Last rows first: the sums have just left them in the cache.
-    for row in range(rows.stop - 1, rows.start - 1, -1):
-        c, at = 0, row * m.channels
-        while c < m.channels:
-            x = vload(m.x + at + c)
-            g = vadd(passed(&m, x, vload(m.dy + at + c), c), vload(terms + c))
-            g = vfma(vsub(x, vload(m.state + 2 * m.channels + c)), vload(terms + m.channels + c), g)
-            vstore_first(dx + at + c, vmul(g, vload(m.state + c)), m.channels - c)
-            c += LANES
+                map_rows(True, self.matrix, terms, self.y, share(rows, split, threads, 1))
 
 
 @cython.final

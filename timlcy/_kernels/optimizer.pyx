@@ -8,7 +8,7 @@ from libc.string cimport memset
 from timlcy._kernels.common cimport Int, Span, address, share, team
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.simd cimport (
-    LANES, vadd, vdiv, vec, vfma, vload, vmul, vsplat, vsqrt, vstore, vsum, vzero,
+    LANES, vec, vfma, vload, vmul, vreciprocal, vrough_sqrt, vsplat, vstore, vsum, vzero,
 )
 
 cdef enum:
@@ -135,15 +135,16 @@ cdef class Adam(Update):
         cdef vec scale = vsplat(run.gradient_scale), decay = vsplat(self.decay)
         cdef vec first = vsplat(self.first), first_rest = vsplat(1 - self.first)
         cdef vec second = vsplat(self.second), second_rest = vsplat(1 - self.second)
-        cdef vec weight, g, mean, square
+        cdef vec weight, g, mean, square, epsilon = vsplat(self.epsilon)
+        cdef float* weights = self.weights
         cdef Int i = span.start
         while i < span.stop:
-            weight = vload(self.weights + i)
+            weight = vload(weights + i)
             g = decayed(self.gradient + i, scale, weight, decay)
             mean = vfma(first, vload(self.mean + i), vmul(first_rest, g))
             square = vfma(second, vload(self.square + i), vmul(second_rest, vmul(g, g)))
             vstore(self.mean + i, mean)
             vstore(self.square + i, square)
-            square = vadd(vmul(vsqrt(square), unbias), vsplat(self.epsilon))
-            vstore(self.weights + i, vfma(rate, vdiv(mean, square), weight))
+            square = vfma(vrough_sqrt(square), unbias, epsilon)
+            vstore(weights + i, vfma(vmul(rate, mean), vreciprocal(square), weight))
             i += LANES

@@ -12,8 +12,8 @@ from timlcy._kernels.common cimport (
 )
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.simd cimport (
-    LANES, ivec, vadd, vec, vequal, vfence, vgreater, vlarger, vload, vload_bytes, vload_next,
-    vselect, vsplat, vstore_bytes, vstore_first, vzero,
+    LANES, vadd, vec, vequal, vfence, vgreater, vkeep, vlarger, vload, vload_bytes, vload_next,
+    vselect, vsplat, vstore_bytes, vstore_first, vsub, vzero,
 )
 
 
@@ -152,7 +152,8 @@ cdef class MaxPoolGradient(Step):
     cdef void compute(self, Int image) noexcept nogil:
         cdef Pooling p = self.pooling
         cdef Int row, column, at = image * p.y.rows * p.y.columns * p.y.channels
-        cdef Int cleared = 0, reached
+        cdef Int cleared = 0, reached, rows, columns
+        cdef const float* dy
         cdef Patch patch
         for row in range(p.y.rows):
             # Rows are cleared just before their first use, while they are wanted in the cache.
@@ -162,27 +163,38 @@ cdef class MaxPoolGradient(Step):
             cleared = reached
             for column in range(p.y.columns):
                 patch = patch_at(&p, image, row, column)
-                send_back(&p, &patch, pixel_at(&p.y, image, row, column), at)
+                rows = patch.rows.stop - patch.rows.start
+                columns = patch.columns.stop - patch.columns.start
+                dy = pixel_at(&p.y, image, row, column)
+                if rows == 2 and columns == 2:
+                    send_back(2, 2, &p, &patch, dy, at)
+                elif rows == 3 and columns == 3:
+                    send_back(3, 3, &p, &patch, dy, at)
+                else:
+                    send_back(rows, columns, &p, &patch, dy, at)
                 at += p.y.channels
 
 
 cdef inline void send_back(
-    const Pooling* p, const Patch* patch, const float* dy, Int at
+    Int rows, Int columns, const Pooling* p, const Patch* patch, const float* dy, Int at
 ) noexcept nogil:
-    cdef Int c = 0, row, column, channels = p.y.channels
-    cdef vec winner, delta
-    cdef ivec won
+    cdef Int c = 0, row, column, channels = p.y.channels, width = p.window.columns
+    cdef Int row_step = min(p.window.row_gap, p.x.rows) * p.x.row
+    cdef Int step = min(p.window.column_gap, p.x.columns) * p.x.pixel
+    cdef vec first = vsplat(1 + patch.rows.start * width + patch.columns.start)
+    cdef vec winner, delta, total, down = vsplat(width)
     cdef float* dx
     while c < channels:
         if p.narrow:
             winner = vload_bytes(<uint8_t*>p.winners + at + c)
         else:
             winner = vload(p.winners + at + c)
-        delta = vload(dy + c)
-        for row in range(patch.rows.start, patch.rows.stop):
-            dx = patch.corner + (row - patch.rows.start) * p.window.row_gap * p.x.row + c
-            for column in range(patch.columns.start, patch.columns.stop):
-                won = vequal(winner, vsplat(1 + row * p.window.columns + column))
-                vstore_first(dx, vadd(vload(dx), vselect(won, delta, vzero())), channels - c)
-                dx += min(p.window.column_gap, p.x.columns) * p.x.pixel
+        winner, delta = vsub(winner, first), vload(dy + c)
+        for row in range(rows):
+            dx = patch.corner + row * row_step + c
+            for column in range(columns):
+                total = vadd(vload(dx), vkeep(vequal(winner, vsplat(column)), delta))
+                vstore_first(dx, total, channels - c)
+                dx += step
+            winner = vsub(winner, down)
         c += LANES

@@ -31,6 +31,8 @@ cdef extern from "timlcy/simd.h" nogil:
     vec vclamp(vec x, vec low, vec high)
     vec vabs(vec x)
     vec vreciprocal(vec x)
+    vec vrough_sqrt(vec x)
+    vec vkeep(ivec mask, vec x)
     vec vsqrt(vec x)
     vec vtwo_to(vec n)
     ivec vgreater(vec a, vec b)

@@ -1,9 +1,7 @@
 """Functions of a vector, right for huge and infinite arguments, and NaN for NaN."""
 
-from libc.math cimport INFINITY
-
 from timlcy._kernels.simd cimport (
-    vabs, vadd, vclamp, vdiv, vec, vfma, vgreater, vmul, vreciprocal, vselect, vsplat, vsub,
+    vabs, vadd, vclamp, vdiv, vec, vfma, vgreater, vmax, vmul, vreciprocal, vselect, vsplat, vsub,
     vtwo_to, vzero,
 )
 
@@ -77,4 +75,4 @@ cdef inline vec verf(vec x) noexcept nogil:
 
 cdef inline vec gated(vec x, vec gate) noexcept nogil:
     """x * gate, for a gate that falls to 0 faster than x falls to minus infinity."""
-    return vmul(vclamp(x, vsplat(-1e30), vsplat(INFINITY)), gate)
+    return vmul(vmax(vsplat(-1e30), x), gate)

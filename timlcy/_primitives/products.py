@@ -175,7 +175,7 @@ def weight_gradient(problem: Problem, total: View, is_depthwise: bool) -> list[C
         settings |= {"block_stride": stride, "block_panels": 256 // machine.panel}
         scratch = rows * (stride + machine.panel)
     call = Call(
-        "depthwise.WeightGradient" if is_depthwise else "conv_gradient.WeightGradient",
+        "depthwise_gradient.WeightGradient" if is_depthwise else "conv_gradient.WeightGradient",
         {"gradient": partial if splits > 1 else total},
         {"x": problem.x, "dy": problem.y},
         settings | {"splits": splits},

@@ -1,0 +1,8 @@
+from timlcy._engine import Operand
+from timlcy._kernels.executor import Step
+from timlcy._primitives.window import Window
+
+class WeightGradient(Step):
+    def __init__(
+        self, x: Operand, dy: Operand, gradient: Operand, window: Window, splits: int
+    ) -> None: ...

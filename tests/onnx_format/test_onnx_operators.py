@@ -191,3 +191,39 @@ def test_a_resizable_import_follows_the_file_at_another_size(name, tmp_path):
         x = noise(1, *larger)
         for ours, theirs in zip(outputs_of(resized, x), run_in_runtime(path, x), strict=True):
             assert_close(ours, theirs)
+
+
+def _spelled_out(f, y):
+    y = f.Transpose(y, perm=[0, 2, 3, 1])
+    powers = f.Exp(f.Sub(y, f.ReduceMax(y, axes=[-1])))
+    return f.Div(powers, f.ReduceSum(powers, [-1]))
+
+
+@pytest.mark.parametrize(
+    "ending", [_spelled_out, lambda f, y: f.Transpose(f.Softmax(y, axis=1), perm=[0, 2, 3, 1])]
+)
+def test_a_segmenter_from_keras_trains_on_its_logits(ending, tmp_path):
+    def build(f, x):
+        return ending(f, f.Conv(f.Transpose(x, perm=[0, 3, 1, 2]), noise(4, 3, 1, 1)))
+
+    x, path = noise(2, 5, 6, 3), save(tmp_path, ("n", 5, 6, 3), build)
+    net = assert_as_runtime(path, x, level=1, batch_size=2)
+    expected = -np.log(net.predict(x)[..., 1]).mean()
+    loss = timlcy.Trainer(net, timlcy.SGD(0.1)).step(x, np.ones((2, 5, 6), int))
+    assert loss == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("to", [2, 3])
+def test_positions_as_bytes_wrap_around(to, tmp_path):
+    path = save(tmp_path, ("n", 600, 4, 5), lambda f, x: f.Cast(f.ArgMax(x, axis=1), to=to))
+    x = noise(2, 600, 4, 5)
+    expected = x.argmax(1)[:, None].astype(np.uint8 if to == 2 else np.int8)
+    assert np.array_equal(timlcy.load(path).predict(x), expected)
+
+
+def test_wide_whole_numbers_are_taken_only_through_a_cast(tmp_path):
+    path = save(tmp_path, ("n", 3), lambda f, x: f.Cast(x, to=1), dtype=np.int32)
+    assert timlcy.load(path).predict(np.int32([[0, 7, 255]])).tolist() == [[0, 7, 255]]
+    path = save(tmp_path, ("n", 3), lambda f, x: f.Max(x, np.int32(1)), dtype=np.int32)
+    with pytest.raises(timlcy.Error, match="cannot hold exactly"):
+        timlcy.load(path)

@@ -14,6 +14,7 @@ from timlcy._primitives.views import broadcast_shape
 from timlcy.layers._activation import Clip, Function, HardSigmoid, HardSwish, ReLU, Sigmoid, SiLU
 from timlcy.layers._arithmetic import Add, Arithmetic, Multiply, Reduce
 from timlcy.layers._base import Layer, axis_of
+from timlcy.layers._cost import Softmax
 from timlcy.layers._pool import GlobalAveragePool, GlobalMaxPool
 
 
@@ -108,6 +109,8 @@ def _scalar(value: Value, other: Value) -> float | None:
 
 def _simpler(draft: Draft, operation: str, a: Value, b: Value) -> Value | None:
     if isinstance(a, Computed) and isinstance(b, Computed):
+        if operation == "divide":
+            return _softmax(draft, a, b)
         return (_gated(draft, a, b) or _gated(draft, b, a)) if operation == "multiply" else None
     if operation == "add" and isinstance(a, Computed) and a.bias_slot and isinstance(b, Known):
         axis, with_bias = a.bias_slot
@@ -159,6 +162,27 @@ def _relu6_of_shifted(draft: Draft, y: Computed) -> Computed | None:
         if (scale, shift) == (1, 3):
             return x
     return None
+
+
+def _softmax(draft: Draft, powers: Computed, total: Computed) -> Computed | None:
+    """Their quotient, where it is a softmax spelled out. Training must not take it for logits."""
+    axis = _reduced_axis(draft, total, "sum", powers)
+    if axis is None or not _is_function(draft, powers, "exp"):
+        return None
+    x = draft.source_of(powers)
+    if getattr(draft.layer_of(x), "operation", "") == "subtract":
+        logits, top = draft.source_of(x), draft.source_of(x, 1)
+        x = logits if _reduced_axis(draft, top, "max", logits) == axis else x
+    return draft.add(Softmax(axis), x)
+
+
+def _reduced_axis(draft: Draft, y: Computed, operation: str, x: Computed) -> int | None:
+    """The one axis, kept in y, over which this operation makes y from x."""
+    layer = draft.layer_of(y)
+    if not isinstance(layer, Reduce) or draft.source_of(y).name != x.name:
+        return None
+    fits = layer.operation == operation and layer.keep and len(layer.axes) == 1
+    return axis_of(layer.axes[0], x.shape) if fits else None
 
 
 def _gated(draft: Draft, signal: Computed, gate: Computed) -> Value | None:

@@ -68,8 +68,8 @@ class Draft:
     def layer_of(self, value: Value) -> Any:
         return self.graph[value.name].layer if isinstance(value, Computed) else None
 
-    def source_of(self, value: Computed) -> Computed:
-        node = self.graph[self.graph[value.name].inputs[0]]
+    def source_of(self, value: Computed, index: int = 0) -> Computed:
+        node = self.graph[self.graph[value.name].inputs[index]]
         return Computed(node.name, node.shape, value.dtype)
 
 

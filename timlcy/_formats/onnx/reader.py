@@ -85,9 +85,20 @@ class _Import:
             )
         self.input_name, kind = inputs[0].name, inputs[0].type.tensor_type
         self.dtype = tensors.working_type(kind.elem_type)
-        if self.dtype.kind != "f" and self.dtype.itemsize > 2:
-            raise UnsupportedError(f"its input is {self.dtype}, which float32 cannot hold exactly")
+        if self.dtype.kind != "f" and self.dtype.itemsize > 2 and not self._is_cast_to_float():
+            raise UnsupportedError(
+                f"its input is {self.dtype}, which float32 cannot hold exactly. "
+                "Export it with a float or uint8 input."
+            )
         self.batch, self.shape = self._sizes(kind, input_shape)
+
+    def _is_cast_to_float(self) -> bool:
+        """Whether all that reads the input rounds it as `predict` does, as for TF Hub's pixels."""
+        readers = [node for node in self.graph.node if self.input_name in node.input]
+        return bool(readers) and all(
+            node.op_type == b"Cast" and any(a.name == b"to" and a.i == 1 for a in node.attribute)
+            for node in readers
+        )
 
     def _sizes(self, kind: Any, wanted: Shape | None) -> tuple[int | None, Shape]:
         """The batch, or None if it is free, and the shape of one sample."""
@@ -155,7 +166,7 @@ class _Import:
 
 
 def _with_plain_softmax(draft: Draft, y: Computed) -> Computed:
-    """Training and classify look for a last Softmax on axis 1, which exporters often wrap."""
+    """Training and classify look for a last Softmax, which exporters often wrap."""
     outer = draft.layer_of(y)
     if not isinstance(outer, Transpose | Identity) or len(y.shape) < 2:
         return y
@@ -164,11 +175,12 @@ def _with_plain_softmax(draft: Draft, y: Computed) -> Computed:
         return y
     logits = draft.source_of(probabilities)
     if isinstance(outer, Transpose):
-        same = outer.axes[1] == softmax.axis
+        axis = outer.axes.index(softmax.axis)
+        same = axis == 1 or (axis, len(y.shape)) == (3, 4)
     else:
-        table = (logits.shape[0], logits.shape[softmax.axis])
+        axis, table = 1, (logits.shape[0], logits.shape[softmax.axis])
         same = softmax.axis > 0 and y.shape[:2] == table and set(y.shape[2:]) <= {1}
-    return draft.add(Softmax(log=softmax.log), draft.add(outer, logits)) if same else y
+    return draft.add(Softmax(axis, log=softmax.log), draft.add(outer, logits)) if same else y
 
 
 def _has_channels_last(graph: Graph) -> bool:

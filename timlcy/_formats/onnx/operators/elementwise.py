@@ -168,7 +168,12 @@ def _converted(draft: Draft, x: Value, dtype: np.dtype[Any]) -> Value:
         size = function(draft, "floor", function(draft, "abs", x))
         x = binary(draft, "multiply", size, function(draft, "sign", x))
     elif dtype.kind in "iu" and dtype != np.int32 and not np.can_cast(x.dtype, dtype):
-        raise UnsupportedError(f"a cast from {x.dtype} to {dtype} could wrap around")
+        if dtype.itemsize > 2:
+            raise UnsupportedError(f"a cast from {x.dtype} to {dtype} could wrap around")
+        # Segmenters give their ArgMax as bytes. Whatever does not fit wraps around.
+        span, low = 2 ** (8 * dtype.itemsize), int(np.iinfo(dtype).min)
+        turns = function(draft, "floor", affine(draft, x, 1 / span, -low / span))
+        x = binary(draft, "add", x, affine(draft, turns, -span))
     return _as(x, dtype)
 
 

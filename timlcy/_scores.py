@@ -92,7 +92,8 @@ class Scores(NamedTuple):
         if not (y < np.inf).all():
             raise DivergedError(
                 "the model's output is not a finite number. Check the images for NaN, "
-                "and the preprocessing against what the model was trained with."
+                "and the preprocessing against what the model was trained with; in training, "
+                "lower the rate."
             )
         if self.kind != "logits":
             y = np.exp(y) if self.kind == "logarithms" else y

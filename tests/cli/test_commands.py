@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -262,3 +263,37 @@ def test_a_caffe_solver_runs_its_own_number_of_steps(shell):
     result = shell("train solver.prototxt --out a.timlcy --json --data", REAL / "data" / "mnist")
     assert result["accuracy"] > 0.9
     assert result["history"][-1]["rate"] == pytest.approx(0.01 * (1 + 1e-4 * 169) ** -0.75)
+
+
+def test_a_title_in_a_class_list_shifts_no_name_unseen(shell):
+    names = [f"kind {letter}" for letter in "abcdefg"]
+    Path("names.txt").write_text("\n".join(names))
+    shell("convert m.timlcy named.timlcy --classes names.txt")
+    Path("photos/labels.csv").write_text("red/0.jpg,1\nblue/0.jpg,6\n")
+    Path("photos/classes.txt").write_text("\n".join(["Our stock", *names]))
+    assert "8 names, from 'Our stock'" in shell.fails("evaluate named.timlcy --data photos")
+    shell("finetune m.timlcy --data photos --out new.timlcy --epochs 1")
+    assert "The first class is 'Our stock'" in shell.err
+
+
+def test_mistakes_that_would_waste_a_run(shell):
+    assert "cannot write" in shell.fails("demo --out nowhere/m.timlcy")
+    line = "--data photos --out new.timlcy"
+    assert "--input-shape 3,28,32" in shell.fails(f"train lenet {line} --input-shape 28,32,3")
+    Path("net.prototxt").write_text(
+        'input: "x" input_shape { dim: [1, 3, 8, 8] } layer { name: "y" type: "InnerProduct" '
+        'bottom: "x" top: "y" inner_product_param { num_output: 10 } }'
+    )
+    assert "num_output to 3" in shell.fails(f"train net.prototxt {line}")
+
+
+@pytest.mark.slow
+def test_names_in_an_ascii_locale(shell, monkeypatch):
+    Path("names.txt").write_text("\n".join("猫éñüßøå"), "utf-8")
+    shutil.copy("photos/red/0.jpg", os.fsdecode("é.jpg".encode()))
+    for name, value in [("LC_ALL", "C"), ("PYTHONUTF8", "0")]:
+        monkeypatch.setenv(name, value)
+    line = [sys.executable, "-m", "timlcy", "predict", "m.timlcy", "é.jpg".encode(), "--top", "7"]
+    text = subprocess.check_output([*line, "--classes", "names.txt"]).decode()
+    assert text.startswith("é.jpg\n") and "猫" in text
+    assert json.loads(subprocess.check_output([*line, "--json"]))[0]["file"] == "é.jpg"

@@ -117,3 +117,24 @@ def test_label_maps_that_cannot_be_used(tmp_path, caplog):
     save(tmp_path / "labels" / "0.png", noisy("red"))
     with pytest.raises(timlcy.Error, match=r"0\.png is in colour"):
         timlcy.open_data(tmp_path)
+
+
+def test_parts_with_longer_names(tmp_path, caplog):
+    for part, count in [("seg_train", 3), ("test_set", 1), ("extra", 1)]:
+        class_folders(tmp_path / part, count)
+    data = timlcy.open_data(tmp_path)
+    assert (data.classes, len(data.train), len(data.test)) == (["blue", "green", "red"], 9, 3)
+    assert "Left out" in caplog.text and "extra" in caplog.text
+
+
+def test_classes_may_speak_of_trains_and_tests(tmp_path):
+    class_folders(tmp_path, classes=["red", "blue"])
+    (tmp_path / "red").rename(tmp_path / "train_station")
+    (tmp_path / "blue").rename(tmp_path / "test_tube")
+    assert timlcy.open_data(tmp_path).classes == ["test_tube", "train_station"]
+
+
+def test_notes_about_pictures_are_no_labels(tmp_path):
+    class_folders(tmp_path / "photos")
+    (tmp_path / "notes.txt").write_text("red/0.png is blurry\nblue/1.png is dark\n")
+    assert timlcy.open_data(tmp_path).classes == ["blue", "green", "red"]

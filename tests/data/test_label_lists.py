@@ -109,6 +109,12 @@ def test_codes_are_names(tmp_path):
         ("c.txt", "tench, Tinca\n7 up\ncrème"),
         ("c.txt", "\ufefftench, Tinca \r\n\r\n7 up\r\ncrème\r\n\r\n"),
         ("c.txt", "0 tench, Tinca\n2: crème\n1\t7 up\n"),
+        ("c.txt", "Class names\n-----\ntench, Tinca\n7 up\ncrème\n"),
+        ("c.txt", 'What we sort:\n\n"tench, Tinca"\n7 up\ncrème\n'),
+        ("c.txt", "{0: 'tench, Tinca',\n 1: '7 up',\n 2: \"crème\"}"),
+        ("c.csv", 'Our stock,\n,\nid,name\n0,"tench, Tinca"\n1,7 up\n2,crème\n'),
+        ("c.csv", "name;id\ntench, Tinca;0\ncrème;2\n7 up;1\n"),
+        ("c.json", '{"7 up": 1, "tench, Tinca": 0, "crème": 2}'),
         ("c.json", '["tench, Tinca", "7 up", "crème"]'),
         ("c.json", '{"1": "7 up", "0": ["n01", "tench, Tinca"], "2": "crème"}'),
     ],
@@ -116,3 +122,16 @@ def test_codes_are_names(tmp_path):
 def test_forms_of_one_class_list(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     assert read_classes(tmp_path / name) == ["tench, Tinca", "7 up", "crème"]
+
+
+@pytest.mark.parametrize("names", [["stage 0", "stage 1"], ["0", "1", "2"], ["#", ",", ":"]])
+def test_names_that_look_like_markup_stay(tmp_path, names):
+    (tmp_path / "c.txt").write_text("\n".join(names))
+    assert read_classes(tmp_path / "c.txt") == names
+
+
+def test_the_heading_tells_numbered_pictures_from_row_numbers(tmp_path):
+    for number in range(2):
+        (tmp_path / f"{number}.png").touch()
+    (tmp_path / "trainLabels.csv").write_text("row,id,label\n0,1,cat\n1,0,dog\n")
+    assert contents(timlcy.open_data(tmp_path).train) == {"1.png": "cat", "0.png": "dog"}

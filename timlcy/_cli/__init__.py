@@ -92,8 +92,9 @@ class _Remarks(logging.Handler):
 @contextmanager
 def _speaking() -> Iterator[None]:
     """The library's remarks go to stderr as plain lines, and no name is too odd to print."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
     log, handler = logging.getLogger("timlcy"), _Remarks()
     with ExitStack() as undo, warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(str(message))

@@ -30,11 +30,15 @@ def run(options: Namespace) -> None:
     import numpy as np
 
     import timlcy
-    from timlcy import _checks
+    from timlcy import _checks, _formats
     from timlcy import layers as L
     from timlcy._cli.digits import SHAPE, draw
+    from timlcy._files import check_writable
     from timlcy._training import defaults
 
+    if options.out:
+        _formats.check_suffix(options.out)
+        check_writable(options.out)
     count, random = (
         _checks.integer("--samples", options.samples),
         np.random.default_rng(_checks.seed(options.seed)),

@@ -36,6 +36,11 @@ def is_built_in(options: Namespace) -> bool:
 
 
 def built_in(name: str, shape: Shape, classes: int) -> Model:
+    if len(shape) == 3 and shape[2] in (1, 3) and shape[0] > 4:
+        raise ArgumentError(
+            f"{name} takes its channels first; for this size, pass "
+            f"--input-shape {shape[2]},{shape[0]},{shape[1]}"
+        )
     return model_of(models.build(name, shape, classes))
 
 

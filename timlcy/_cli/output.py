@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 
 def print_json(document: Any) -> None:
     print(json.dumps(document))
+
+
+def as_typed(path: str) -> str:
+    """A file's name as UTF-8, whatever the locale took its bytes for."""
+    return os.fsencode(path).decode(errors="surrogateescape")
 
 
 def printable(text: object) -> str:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from timlcy._cli import options as shared
-from timlcy._cli.output import print_json, printable, table
+from timlcy._cli.output import as_typed, print_json, printable, table
 from timlcy._errors import DataError
 from timlcy._progress import say
 
@@ -45,19 +45,21 @@ def run(options: Namespace) -> int:
     maps = MapWriter(model, options.out, paths) if scores.size else None
     entries: list[dict[str, Any]] = []
     for path in paths:
+        name = as_typed(path)
         try:
             (found,) = _classify.probabilities(net, scores, [path], bgr=False)
             written, shares = maps.write(path, found) if maps else ({}, found)
         except DamagedPictureError as error:
             say(f"timlcy: {error}")
-            entries.append({"file": path, "top": [], "error": str(error)})
+            entries.append({"file": name, "top": [], "error": str(error)})
             continue
         best = _classify.ranking(shares, model.classes, top)
         best = [(label, score) for label, score in best if score or not maps]
         ranked = [{"label": label, "score": score} for label, score in best]
-        entries.append({"file": path, "top": ranked, **written})
+        written = {kind: as_typed(file) for kind, file in written.items()}
+        entries.append({"file": name, "top": ranked, **written})
         if not options.json:
-            print(printable(path) + "".join(f"  -> {printable(file)}" for file in written.values()))
+            print(printable(name) + "".join(f"  -> {printable(file)}" for file in written.values()))
             rows = [("", f"{s:6.1%}", k if isinstance(k, str) else f"class {k}") for k, s in best]
             print(table(rows, "<><"), flush=True)
     if options.json:

@@ -7,7 +7,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from timlcy import _formats, _plots
-from timlcy._cli.output import print_json
+from timlcy._cli.output import as_typed, print_json
 from timlcy._data.data import Data
 from timlcy._errors import ArgumentError
 from timlcy._files import check_writable
@@ -41,7 +41,7 @@ def save(options: Namespace, net: Network, history: History, data: Data) -> None
     if options.json:
         print_json(
             {
-                "out": options.out,
+                "out": as_typed(options.out),
                 "classes": data.classes,
                 "accuracy": accuracy,
                 "count": count,

@@ -16,6 +16,7 @@ from timlcy._data.data import Data
 from timlcy._data.feed import DatasetFeed
 from timlcy._errors import ArgumentError, DataError
 from timlcy._model import Model
+from timlcy._scores import Scores
 from timlcy._store import Floats, Shape
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ def model_and_data(options: Namespace) -> tuple[Model, Data, Solver | None]:
     model = opening.preprocessed(model, options)
     if unscaled and not solver and (options.preprocess, options.mean, options.std) == (None,) * 3:
         model = _centred(model, data)
+    if model.untrained and not model.classes and not data._main._classes.numbered:
+        _check_width(model, data, options.model)
     if options.classes:
         recipes.name_classes(model, data.classes, options.classes)
     if data.train._has_maps and model.ignore_label is None and "255" in data.classes[2:]:
@@ -60,6 +63,16 @@ def model_and_data(options: Namespace) -> tuple[Model, Data, Solver | None]:
             "255 counts as a class. If it marks unlabelled pixels, pass --ignore-label 255."
         )
     return model, data, solver
+
+
+def _check_width(model: Model, data: Data, name: str) -> None:
+    """A definition cannot be fine-tuned, so here the way out is to edit it."""
+    width, count = Scores.main(model).classes, len(data.classes)
+    if width != count and not all(map(str.isdecimal, data.classes)):
+        raise DataError(
+            f"{data._main._source} has {count} classes, but the net of {name} has {width}. "
+            f"Set its last num_output to {count}."
+        )
 
 
 def _is_solver(path: str) -> bool:

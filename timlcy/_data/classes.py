@@ -61,6 +61,20 @@ class Classes(NamedTuple):
         names = list(self.names.values())
         return None if self.numbered and names == list(map(str, range(len(names)))) else names
 
+    def check_fits(
+        self, known: list[str] | None, width: int, ignored: int | None, source: str
+    ) -> None:
+        """A title in a list of names would give each numbered label its neighbour's name."""
+        names = [name for label, name in self.names.items() if label != ignored]
+        by_number = all(name == str(label) for label, name in self.names.items())
+        too_long = self.numbered and not by_number and len(names) > width
+        if too_long and not places_of(names[:1], known or []):
+            raise DataError(
+                f"the list of classes for {source} has {len(names)} names, from {names[0]!r} to "
+                f"{names[-1]!r}, but the model has {width} classes. List each once, with no "
+                "title; for new classes, use `timlcy finetune`."
+            )
+
     def positions(
         self, used: Collection[int], known: list[str] | None, width: int, source: str
     ) -> dict[int, int]:

@@ -177,6 +177,7 @@ class DatasetFeed(Feed):
         known, width = (model.classes, scores.classes) if scores else (None, len(classes.names))
         if scores is None:
             known = list(classes.names.values())
+        classes.check_fits(known, width, ignored, dataset._source)
         places = classes.positions(sorted(dataset._used - kept), known, width, dataset._source)
         self.names = {place: classes.names[label] for label, place in places.items()}
         pairs = sorted((places | {label: label for label in kept}).items())

@@ -12,7 +12,9 @@ from timlcy._data.parts import (
     MapFiles,
     Part,
     entries,
+    is_picture,
     part_called,
+    part_of,
     pictures_under,
     tidy,
 )
@@ -25,7 +27,16 @@ _log = logging.getLogger("timlcy")
 
 
 def named_parts(folders: list[str]) -> dict[str, str]:
-    return {part: path for path in folders if (part := part_called(os.path.basename(path)))}
+    exact = {part: path for path in folders if (part := part_called(os.path.basename(path)))}
+    # As seg_train/ and test_set/. A class such as test_tube/ holds its pictures itself.
+    spoken = [path for path in folders if part_of(path) != WHOLE and _holds_only_folders(path)]
+    named = {part_of(path): path for path in spoken} | exact
+    return named if "train" in named and len(named) > 1 else exact
+
+
+def _holds_only_folders(folder: str) -> bool:
+    inner, files = entries(folder)
+    return bool(inner) and not any(map(is_picture, files))
 
 
 def classes(folders: list[str]) -> Part | None:

@@ -6,9 +6,10 @@ import logging
 import os
 
 from timlcy._data import cifar, folders, idx, lists, npz
-from timlcy._data.parts import WHOLE, Found, entries, is_picture
+from timlcy._data.parts import WHOLE, Found, entries, is_picture, pictures_under
 from timlcy._data.text import read_classes
 from timlcy._errors import DataError, FileError
+from timlcy._graph import listed
 
 _CLASS_LISTS = (
     "classes.txt",
@@ -68,12 +69,17 @@ def _holds_loose(inner: list[str], files: list[str]) -> bool:
 def _pictures(inner: list[str], files: list[str], depth: int) -> Found | None:
     if maps := folders.label_maps(inner):
         return maps
-    if tables := lists.candidates(files, only_usual=len(inner) > 1):
+    wraps_classes = len(inner) == 1 and len(entries(inner[0])[0]) > 1
+    if tables := lists.candidates(files, only_usual=len(inner) > 1, strict=wraps_classes):
         try:
-            return lists.read(tables)
+            found = lists.read(tables)
         except lists.NoLabelsError:
             if len(inner) < 2:
                 raise
+        else:
+            if wraps_classes or len(inner) > 1:
+                _log.info("The labels come from %s, not from folders' names", listed(tables))
+            return found
     if (named := folders.named_parts(inner)) and depth < _DEEPEST:
         return _in_parts(named, inner, depth)
     part = folders.classes(inner) if len(inner) > 1 else None
@@ -101,6 +107,9 @@ def _in_parts(named: dict[str, str], inner: list[str], depth: int) -> Found | No
         return everything and Found({WHOLE: everything})
     for part in named.keys() - parts.keys():
         _log.warning("Left out %s, which holds no labelled images", named[part])
+    if others:
+        left = [path for path in others.class_folders if any(pictures_under(path))]
+        _log.warning("Left out %s, beside the parts %s", listed(left), listed(named.values()))
     folders.check_same_classes(list(parts.values()))
     return Found(parts, names)
 

@@ -29,6 +29,7 @@ from timlcy._errors import DataError
 SUFFIXES = (".csv", ".tsv", ".txt", ".lst")
 _USUAL_NAMES = {"label", "labels", "list", "annotations", "metadata"}
 _LABEL_HEADINGS = ("label", "labels", "class", "classes", "category", "target", "y")
+_PICTURE_HEADINGS = {"id", "file", "filename", "image", "path"}
 _PART_HEADINGS = {"split", "set", "subset", "part"}
 _NO_VALUE = {"", "n/a", "#n/a", "nan", "null", "-", "?"}
 _SPACED = re.compile(rf'"?(.*{PICTURE})"?\s+"?(.*?)"?', re.IGNORECASE)
@@ -48,15 +49,18 @@ class _Row(NamedTuple):
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def candidates(files: list[str], only_usual: bool) -> list[str]:
-    """The files that list pictures. Those with a usual name come before any other."""
+def candidates(files: list[str], only_usual: bool, strict: bool = False) -> list[str]:
+    """The files that list pictures. Those with a usual name come before any other.
+
+    If `strict`, any other text file is a note, unless its labels are numbers.
+    """
     tables = [path for path in files if path.lower().endswith(SUFFIXES)]
     usual = [p for p in tables if any(w in _USUAL_NAMES or part_called(w) for w in words(stem(p)))]
-    groups = [usual] if only_usual else [usual, tables]
-    return next(filter(None, (list(filter(_lists_pictures, group)) for group in groups)), [])
+    found = [path for path in usual if _lists_pictures(path, False)]
+    return found if found or only_usual else [p for p in tables if _lists_pictures(p, strict)]
 
 
-def _lists_pictures(path: str) -> bool:
+def _lists_pictures(path: str, strict: bool) -> bool:
     """Told from its bytes, since a stray note may be in any encoding."""
     try:
         with open(path, "rb") as file:
@@ -64,8 +68,10 @@ def _lists_pictures(path: str) -> bool:
     except OSError:
         return path.lower().endswith(".csv")
     lines = [line for line in start.splitlines() if line.strip(b" \t,;")]
-    naming = sum(bool(re.search(PICTURE.encode() + rb"\b", line, re.I)) for line in lines)
-    if path.lower().endswith(".txt"):
+    is_text = path.lower().endswith(".txt")
+    pattern = PICTURE.encode() + (rb"\W+\d+\W*$" if strict and is_text else rb"\b")
+    naming = sum(bool(re.search(pattern, line, re.I)) for line in lines)
+    if is_text:
         return naming > 0 and 2 * naming + _TITLE_LINES >= len(lines)
     return naming > 0 or "label" in stem(path).lower() or part_called(stem(path)) is not None
 
@@ -178,14 +184,17 @@ def _split(text: str, pictures: _Pictures) -> tuple[list[_Row], int | None]:
     """The rows, cut in the way that sets the most pictures apart, and the column of these."""
     tables = [_delimited(text, delimiter) for delimiter in ",;\t|"] + [_spaced(text)]
     for names_one in (is_picture, pictures.means_one):
-        best = (0, 0, 0, 0)
+        best = (0, 0, False, 0, 0)
         for index, rows in enumerate(tables):
             for column in range(max((len(row.cells) for row in rows[:50]), default=0)):
                 hits = [row for row in rows if names_one(row(column))]
                 labelled = sum(len(row.cells) > 1 for row in hits)
-                best = max(best, (labelled, len({row(column) for row in hits}), -index, -column))
+                distinct = len({row(column) for row in hits})
+                # Where pictures are called 0, 1, ..., row numbers and labels name them too.
+                headed = bool(_PICTURE_HEADINGS.intersection(words(rows[0](column))))
+                best = max(best, (labelled, distinct, headed, -index, -column))
         if best[1]:
-            return tables[-best[2]], -best[3]
+            return tables[-best[3]], -best[4]
     return [], None
 
 

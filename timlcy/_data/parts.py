@@ -47,7 +47,7 @@ def part_called(word: str) -> str | None:
 
 
 def words(name: str) -> list[str]:
-    return re.findall(r"[a-z]+(?:10k)?", name.lower())
+    return re.findall(r"[a-z]+(?:10k)?", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def part_of(path: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import re
 
 from timlcy import _limits
@@ -10,7 +11,16 @@ from timlcy._data.parts import tidy
 from timlcy._errors import DataError
 from timlcy._files import PathLike, open_for_reading
 
-_NUMBERED = re.compile(r"(\d{1,9})\s*[\s:,;=]\s*(.+)")
+_NUMBER, _GAP = r'"?(?P<number>\d{1,9})"?', r"(?: ?[:,;=|] ?| )"
+_NUMBER_FIRST = re.compile(rf"[{{,;]? ?{_NUMBER}(?:[.)] |{_GAP})(?P<name>.+?)[,;}}]*")
+_NUMBER_LAST = re.compile(rf"(?P<name>.+?){_GAP}{_NUMBER}[,;]*")
+_HEADING = re.compile(
+    r"((class|label|category)[ _]?)?names?|class(es)?|labels?|category|categories|.{2,}:", re.I
+)
+_QUOTED = re.compile(r"""(["'])(.+)\1[,;]*""")
+_EMPTY_ROW = re.compile(r"[,;]{2,}|[-=]{3,}")
+_TITLE_LINES = 4
+_log = logging.getLogger("timlcy")
 
 
 def read_text(path: PathLike) -> str:
@@ -28,24 +38,49 @@ def read_text(path: PathLike) -> str:
 
 
 def read_classes(path: PathLike) -> list[str]:
-    """One name a line, perhaps after its number; or JSON, a list or a mapping of numbers."""
+    """One name a line, perhaps with its number; or JSON, a list or a mapping of numbers."""
     text = read_text(path)
     if str(path).lower().endswith(".json"):
         return _from_json(text, path)
     lines = [tidy(line) for line in text.splitlines()]
-    names = [line for line in lines if line and not line.startswith("# ")]
-    if not names:
+    lines = [line for line in lines if line and not line.startswith("# ")]
+    lines = [line for line in lines if not _EMPTY_ROW.fullmatch(line)]
+    if not lines:
         raise DataError(f"{path} is empty; expected the name of one class on each line")
-    numbered = {int(found[1]): found[2] for found in map(_NUMBERED.fullmatch, names) if found}
-    if sorted(numbered) == list(range(len(names))):
-        return [numbered[index] for index in range(len(names))]
+    names = _by_number(lines, _NUMBER_FIRST) or _by_number(lines, _NUMBER_LAST)
+    if names is None:
+        names = list(map(_unquoted, lines))
+        names = names[1:] if len(names) > 1 and _HEADING.fullmatch(names[0]) else names
+    if len(names) < len(lines):
+        _log.info("Took %r in %s for a heading", lines[0], path)
     return names
+
+
+def _by_number(lines: list[str], form: re.Pattern[str]) -> list[str] | None:
+    """The names, if the lines below any title and heading are numbered from 0."""
+    matches = [form.fullmatch(line) for line in lines if line.strip(",;")]
+    for title in range(min(_TITLE_LINES + 1, len(matches) - 1)):
+        rows = matches[title:]
+        names = {int(row["number"]): _unquoted(row["name"]) for row in rows if row}
+        if sorted(names) == list(range(len(rows))):
+            # In "stage 0" and "stage 1", the number is part of the name.
+            distinct = 2 * len(set(names.values())) > len(rows)
+            return [names[index] for index in range(len(rows))] if distinct else None
+    return None
+
+
+def _unquoted(name: str) -> str:
+    quoted = _QUOTED.fullmatch(name)
+    return quoted[2].replace('""', '"') if quoted else name
 
 
 def _from_json(text: str, path: PathLike) -> list[str]:
     try:
         found = json.loads(text)
         if isinstance(found, dict):
+            if all(isinstance(value, int) for value in found.values()):  # PyTorch's class_to_idx.
+                by_number = {number: name for name, number in found.items()}
+                found = {str(index): by_number[index] for index in range(len(found))}
             found = [found[str(index)] for index in range(len(found))]
         # Keras lists ImageNet's classes as pairs of a code and a name.
         names = [entry[-1] if isinstance(entry, list) else entry for entry in found]

@@ -161,6 +161,7 @@ def _value(tokens: Any, depth: int) -> Message | str:
 
 def locate(name: str, holder: PathLike) -> str:
     """The file that `holder` names, relative to the top of a Caffe tree that may be long gone."""
+    name = os.fsdecode(name.encode())  # The locale may not be UTF-8.
     parts = [part for part in name.replace("\\", "/").split("/") if part]
     folders = Path(holder).absolute().parents
     # The holder's own tree comes first: every project has a train_val.prototxt.

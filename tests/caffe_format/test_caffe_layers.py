@@ -129,6 +129,8 @@ CASES = [
     one("Interp", "height: 7 width: 4", lambda: corner_aligned(X, 7, 4)),
     one("Interp", "zoom_factor: 2", lambda: corner_aligned(X, 9, 11)),
     one("Interp", "shrink_factor: 2", lambda: corner_aligned(X, 3, 3)),
+    one("Interp", "zoom_factor: 2 pad_beg: 0 pad_end: 0", lambda: corner_aligned(X, 9, 11)),
+    one("Upsample", "scale: 3.0", lambda: X.repeat(3, 2).repeat(3, 3)),
     one("Upsample", "scale: 2", lambda: X.repeat(2, 2).repeat(2, 3)),
     one("ReLU", "", lambda: X.clip(0)),
     one("ReLU", "negative_slope: .1", lambda: np.where(X > 0, X, X / 10)),

@@ -133,9 +133,16 @@ def _local_response(layer: Conversion) -> None:
     layer.finish(L.LRN(size, alpha, beta, bias, within=within), layer.bottom())
 
 
-@converts("Interp", "interp_param", "height width zoom_factor shrink_factor", bottoms=(1, 2))
+@converts(
+    "Interp",
+    "interp_param",
+    "height width zoom_factor shrink_factor pad_beg pad_end",
+    bottoms=(1, 2),
+)
 def _interpolation(layer: Conversion) -> None:
     settings = layer.settings
+    if settings.integer("pad_beg", 0) or settings.integer("pad_end", 0):
+        raise UnsupportedError("a pad_beg or pad_end other than 0")
     size = require_map(layer.shape(-1))[2:]
     if "zoom_factor" in settings or "shrink_factor" in settings:
         zoom, shrink = settings.integer("zoom_factor", 1), settings.integer("shrink_factor", 1)
@@ -152,5 +159,8 @@ def _interpolation(layer: Conversion) -> None:
 def _upsampling(layer: Conversion) -> None:
     if len(layer.bottoms) > 1:
         raise UnsupportedError("a second bottom, for a pooling mask")
+    scale = layer.settings.number("scale")  # A float in some forks.
+    if scale % 1:
+        raise UnsupportedError(f"scale {scale:g}, which is not whole")
     require_map(layer.shape())
-    layer.finish(L.Resize(scale=layer.settings.integer("scale")), layer.bottom())
+    layer.finish(L.Resize(scale=int(scale)), layer.bottom())

@@ -39,37 +39,41 @@ class Scores(NamedTuple):
     @classmethod
     def of(cls, model: Model, position: int) -> Scores:
         node = model.graph[model.graph.outputs[position]]
-        shape = node.shape[1:] or (1,)
+        # An exporter may have squeezed the batch axis away, or merged it with the next.
+        rows, uneven = divmod(math.prod(node.shape[:1]), model.graph.input.shape[0])
+        shape = (rows, *node.shape[1:]) if rows > 1 else node.shape[1:] or (1,)
         layout = input_layout(model)
         if math.prod(shape) == max(shape):
             axis = shape.index(max(shape))
         elif isinstance(node.layer, SoftmaxCost):
             axis = 0
         elif isinstance(node.layer, Softmax):
-            axis = max(node.layer.axis % len(node.shape) - 1, 0)
+            axis = max(node.layer.axis % len(node.shape) - (rows <= 1), 0)
         else:
             last = layout is not None and layout.channels_last and shape[-1] <= shape[0]
             axis = len(shape) - 1 if last else 0
-        return cls(position, _kind(model.graph, node), shape, axis)
+        return cls(position, "values" if uneven else _kind(model.graph, node), shape, axis)
 
     @classmethod
     def main(cls, model: Model) -> Scores:
         """The output that gives a picture's class, or each of its pixels'."""
         every = [cls.of(model, position) for position in range(len(model.graph.outputs))]
-        usable = [scores for scores in every if scores._classifies(len(every) == 1)]
+        alike = len({scores.shape for scores in every}) == 1
+        usable = [scores for scores in every if scores._classifies(alike)]
         if not usable:
             raise UnsupportedError(
                 f"this model's outputs, of shape {', '.join(str(s.shape) for s in every)}, are not "
                 "scores of classes. Use Network.predict, and read them as the model's makers say."
             )
-        # Auxiliary heads, as in GoogLeNet, branch off before the last one.
-        names, outputs = list(model.graph.nodes), model.graph.outputs
-        return max(usable, key=lambda s: (not s.size, names.index(outputs[s.position])))
+        # Auxiliary heads, as in GoogLeNet and FCN, branch off before the deepest one.
+        depths = [len(model.graph.ancestors([name])) for name in model.graph.outputs]
+        return max(usable, key=lambda s: (not s.size, depths[s.position]))
 
-    def _classifies(self, alone: bool) -> bool:
+    def _classifies(self, alike: bool) -> bool:
+        """Beside outputs of other shapes, what looks like logits may be boxes or features."""
         if self.kind == "values" or len(self.size) not in (0, 2):
             return False
-        return self.kind != "logits" or (alone and not (self.size and self.shape[self.axis] == 1))
+        return self.kind != "logits" or (alike and not (self.size and self.shape[self.axis] == 1))
 
     @property
     def classes(self) -> int:
@@ -110,7 +114,7 @@ def _kind(graph: Graph, node: Node) -> str:
     while isinstance(node.layer, _KEEPING) or getattr(node.layer, "operation", "") == "mean":
         node = graph[node.inputs[0]]
     layer = node.layer
-    if isinstance(layer, SquaredErrorCost):
+    if isinstance(layer, SquaredErrorCost) or _is_position(graph, node):
         return "values"
     if isinstance(layer, Softmax):
         return "logarithms" if layer.log else "probabilities"
@@ -123,3 +127,12 @@ def _kind(graph: Graph, node: Node) -> str:
     )
     squashed = isinstance(layer, SoftmaxCost | Sigmoid) or function == "sigmoid"
     return "probabilities" if spelt_out or squashed else "logits"
+
+
+def _is_position(graph: Graph, node: Node) -> bool:
+    """Whether it is an ArgMax, which is imported as the highest place that equals the largest."""
+    operations: list[str] = []
+    while node.inputs and len(operations) < 4:
+        operations.append(getattr(node.layer, "operation", ""))
+        node = graph[node.inputs[0]]
+    return "max" in operations[:2] and "equal" in operations[2:]

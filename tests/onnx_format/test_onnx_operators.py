@@ -227,3 +227,29 @@ def test_wide_whole_numbers_are_taken_only_through_a_cast(tmp_path):
     path = save(tmp_path, ("n", 3), lambda f, x: f.Max(x, np.int32(1)), dtype=np.int32)
     with pytest.raises(timlcy.Error, match="cannot hold exactly"):
         timlcy.load(path)
+
+
+def _logits(f, x):
+    return f.Conv(f.GlobalAveragePool(x), noise(4, 3, 1, 1) / 100)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda f, x: f.Squeeze(_logits(f, x)),
+        lambda f, x: f.Softmax(f.Squeeze(_logits(f, x)), axis=0),
+        lambda f, x: [_logits(f, f.Relu(x)), f.Conv(x, noise(4, 3, 5, 6))],
+    ],
+)
+def test_classes_without_a_batch_axis_or_beside_an_auxiliary_head(build, tmp_path):
+    frames = np.random.default_rng(0).integers(0, 256, (3, 5, 6, 3), np.uint8)
+    powers = np.exp(frames.mean((1, 2)) @ noise(4, 3, 1, 1)[..., 0, 0].T / 100)
+    found = timlcy.load(save(tmp_path, (1, 3, 5, 6), build)).classify(frames)
+    scores = [[score for _, score in sorted(ranking)] for ranking in found]
+    np.testing.assert_allclose(scores, powers / powers.sum(1, keepdims=True), rtol=1e-4)
+
+
+def test_the_number_of_a_class_is_no_score(tmp_path):
+    path = save(tmp_path, (1, 3, 5, 6), lambda f, x: f.ArgMax(_logits(f, x), axis=1))
+    with pytest.raises(timlcy.Error, match="not scores of classes"):
+        timlcy.load(path).classify(np.zeros((5, 6, 3), np.uint8))

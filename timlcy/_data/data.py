@@ -145,10 +145,11 @@ class Data:
                 "at least two. Add images of another, such as a folder `other`, or name the "
                 "folder that holds all of the classes."
             )
-        names, absent = main._classes.names, {*main._classes.names} - main._used
-        if idle := [names[label] for label in sorted(absent - {main._ignore_label})]:
+        names = main._classes.names
+        ends = {min(names), max(names)} - main._used - {main._ignore_label}
+        if idle := [names[label] for label in sorted(ends)]:
             _log.warning(
                 "%s has nothing to train on for %s. The first class is %r; if that is a title in "
                 "the list of classes, or the labels count from 1, correct it.",
-                *(main._source, listed(idle, 5), next(iter(names.values()))),
+                *(main._source, listed(idle), next(iter(names.values()))),
             )

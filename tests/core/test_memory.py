@@ -130,6 +130,12 @@ class TestLimits:
         assert net.memory.total <= limit
         assert_close(net.predict(x), free.predict(x))
 
+    def test_bands_do_not_paint_a_border_over_what_it_surrounds(self):
+        layers = [L.Input((1, 40, 12)), L.Conv(32, 1), L.Pad(2, value=1.5), L.MaxPool(4)]
+        free, x = timlcy.Network(layers, level=3, batch_size=1, seed=0), normal(1, 1, 40, 12)
+        for limit in np.linspace(free._least_memory(), free.memory.total, 5):
+            assert_close(free.clone(memory_limit=limit).predict(x), free.predict(x))
+
     @pytest.mark.slow
     def test_large_maps_and_batches_are_cut_to_fit_the_cache(self):
         layers = [L.Input((3, 320, 320)), L.Conv(64, 3, pad=1), L.ReLU(), L.Conv(64, 3, groups=64)]

@@ -7,6 +7,7 @@ Nothing is computed twice, and a band is only the same op on shorter views.
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -137,9 +138,13 @@ class Banding:
         height = _height(self.ops[end].y)
         bands, floats, cycles = -(-height // rows), self.live[end], 0.0
         held: dict[Buffer, int] = {}  # The rows of each map that a band reads.
+        written: Counter[Buffer] = Counter()
         for start in range(end, max(end - _LONGEST, -1), -1):
             op, buffer = self.ops[start], self.ops[start].y.buffer
-            if not self._bandable[start] or (buffer in held and buffer not in self.heights):
+            written[buffer] += op.y.size
+            # Padding fills a map and then writes over it, and a later band would fill it again.
+            depended_on = buffer in held or written[buffer] > buffer.size
+            if not self._bandable[start] or (depended_on and buffer not in self.heights):
                 return
             count = min(held.get(buffer) or -(-rows * _height(op.y) // height), _height(op.y))
             floats += self.dying[start] if start < end else 0

@@ -58,6 +58,14 @@ def _check_room(size: int, total: int) -> None:
         )
 
 
+def _refused(total: int) -> MemoryLimitError:
+    return MemoryLimitError(
+        f"the system refused to allocate the {total} bytes ({format_bytes(total)}) that "
+        f"this network needs, though it reports {system.available_memory()} bytes free. "
+        "Raise this process's limits, or give a memory_limit to get a leaner plan."
+    )
+
+
 class Packed:
     """A Held buffer's memory, and the version of the store from which it was filled."""
 
@@ -111,11 +119,7 @@ class Engine:
             self._hold(own)
             working = allocate((plan.pool + scratch) // 4)
         except (MemoryError, OSError, OverflowError):
-            raise MemoryLimitError(
-                f"the system refused to allocate the {total} bytes ({format_bytes(total)}) that "
-                f"this network needs, though it reports {system.available_memory()} bytes free. "
-                "Raise this process's limits, or give a memory_limit to get a leaner plan."
-            ) from None
+            raise _refused(total) from None
         store.packed.update({buffer.key: self.packed[buffer] for buffer in shared})
         self._pool, self._scratch = working[: plan.pool // 4], working[plan.pool // 4 :]
 
@@ -138,7 +142,10 @@ class Engine:
         for held, packed in self.packed.items():
             stamp = max((store.stamps.get(name, 0) for name in held.names), default=0)
             if packed.stamp < stamp and not self._is_source(packed):
-                held.fill(packed.array, store.sources)
+                try:
+                    held.fill(packed.array, store.sources)
+                except MemoryError:
+                    raise _refused(self.plan.total(self.plan.workers)) from None
             packed.stamp = stamp
             if held.parameter and store[held.parameter].resident:
                 self.adopt(held)

@@ -2,12 +2,14 @@
 
 import json
 import textwrap
+from unittest.mock import Mock
 
 import pytest
-from support import run_python
+from support import normal, run_python
 
 import timlcy
 from timlcy import models
+from timlcy._primitives.held import Panels
 
 pytestmark = pytest.mark.slow
 MIB = 2**20
@@ -119,6 +121,32 @@ def test_a_failed_allocation_is_an_error_with_the_size():
         assert net.predict(x).shape == (1, 1024, 1, 1)
     """)
     assert "256" in message and "MiB" in message
+
+
+def test_a_worker_that_cannot_start_is_done_without():
+    same = run("""
+        import timlcy
+        from timlcy import layers as L
+        layers = [L.Input((8, 64, 64)), L.Conv(8, 3), L.GlobalMaxPool()]
+        alone = timlcy.Network(layers, level=3, batch_size=1, threads=1)
+        team, x = alone.clone(threads=64), np.ones((1, 8, 64, 64))
+        expected = alone.predict(x)
+        room = team.memory.total + 2**24  # Too little for so many stacks.
+        resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") + room, -1))
+        print(json.dumps([np.array_equal(team.predict(x), expected) for _ in range(3)]))
+    """)
+    assert same == [True] * 3
+
+
+def test_running_out_while_packing_is_an_error_and_can_be_retried(monkeypatch):
+    net = timlcy.Network(models.build("lenet", (1, 28, 28), 10), level=3, batch_size=1)
+    x = normal(1, 1, 28, 28)
+    expected = net.clone().predict(x)
+    with monkeypatch.context() as patch:
+        patch.setattr(Panels, "fill_panels", Mock(side_effect=MemoryError))
+        with pytest.raises(timlcy.Error, match=str(net.memory.total)):
+            net.predict(x)
+    assert (net.predict(x) == expected).all()
 
 
 def test_a_plan_larger_than_the_machine_gives_both_numbers():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -100,9 +101,20 @@ def default_threads() -> int:
     return int(asked) if asked.isdecimal() and int(asked) else len(os.sched_getaffinity(0))
 
 
+class _Team(threading.local):
+    size = 1  # Known to start. libgomp keeps a team for each thread that calls it.
+
+
+_team = _Team()
+
+
 def usable(threads: int) -> int:
-    """libgomp's threads do not survive a fork, and it would wait for them for ever."""
-    return 1 if _forked else threads
+    """As many as can run. Fewer give the same bits."""
+    if _forked:  # libgomp's threads do not survive a fork, and it would wait for them for ever.
+        return 1
+    if threads > _team.size:  # libgomp ends the process if it cannot start one.
+        _team.size += load_executor().startable_threads(threads - _team.size)
+    return min(threads, _team.size)
 
 
 def _note_fork() -> None:

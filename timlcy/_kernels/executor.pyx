@@ -13,9 +13,44 @@ cdef extern from "timlcy/cpu.h" nogil:
     void enter_kernel_mode()
     void leave_kernel_mode()
 
+cdef extern from "<pthread.h>" nogil:
+    ctypedef struct pthread_t:
+        pass
+    ctypedef struct pthread_mutex_t:
+        pass
+    int pthread_create(pthread_t*, void*, void* (*)(void*) noexcept nogil, void*)
+    int pthread_join(pthread_t, void**)
+    int pthread_mutex_init(pthread_mutex_t*, void*)
+    int pthread_mutex_lock(pthread_mutex_t*)
+    int pthread_mutex_unlock(pthread_mutex_t*)
+
 
 def cpu_features():
     return {"avx512": has_avx512(), "avx2": has_avx2(), "neon": has_neon(), "generic": True}
+
+
+cdef void* pass_gate(void* gate) noexcept nogil:
+    pthread_mutex_lock(<pthread_mutex_t*>gate)
+    pthread_mutex_unlock(<pthread_mutex_t*>gate)
+    return NULL
+
+
+def startable_threads(int wanted):
+    """How many of these the system lets run at once, found by starting them."""
+    cdef pthread_t[1024] threads
+    cdef pthread_mutex_t gate
+    cdef int index, count = 0
+    with nogil:
+        pthread_mutex_init(&gate, NULL)
+        pthread_mutex_lock(&gate)
+        while count < min(wanted, 1024):
+            if pthread_create(&threads[count], NULL, pass_gate, &gate):
+                break
+            count += 1
+        pthread_mutex_unlock(&gate)
+        for index in range(count):
+            pthread_join(threads[index], NULL)
+    return count
 
 
 cdef class Step:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +28,7 @@ def integer(what: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int
 
 
 def integers(what: str, values: Any, least: int = 1, most: int = 2**31 - 1) -> tuple[int, ...]:
-    if not isinstance(values, Iterable) or isinstance(values, str):
+    if not np.iterable(values) or isinstance(values, str):
         raise ArgumentError(f"{what} must be a sequence of whole numbers, got {values!r}")
     each = f"each entry of {what}"
     return tuple([integer(each, value, least, most) for value in values])
@@ -63,7 +63,7 @@ def choice(what: str, value: Any, choices: Collection[str]) -> str:
 
 def pair(what: str, value: Any, least: int = 1) -> tuple[int, int]:
     """(rows, columns), from that or from one number for both."""
-    values = value if isinstance(value, Iterable) else (value, value)
+    values = value if np.iterable(value) else (value, value)
     sizes = integers(what, values, least, _limits.EXTENT)
     if len(sizes) != 2:
         raise ArgumentError(f"{what} must be one number or (rows, columns), got {value!r}")
@@ -72,7 +72,7 @@ def pair(what: str, value: Any, least: int = 1) -> tuple[int, int]:
 
 def sides(what: str, value: Any, least: int = 0) -> tuple[int, int, int, int]:
     """(top, left, bottom, right), from that, from (rows, columns) or from one number."""
-    values = value if isinstance(value, Iterable) else (value, value)
+    values = value if np.iterable(value) else (value, value)
     sizes = integers(what, values, least, _limits.EXTENT)
     if len(sizes) not in (2, 4):
         raise ArgumentError(
@@ -105,7 +105,7 @@ def byte_count(what: str, value: Any) -> int:
     if not isinstance(value, bool) and 0 <= _as_float(value) < math.inf:
         return int(float(value))
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*((?:[kmg]i?)?)b?\s*", str(value).lower())
-    if not match:
+    if not match or float(match[1]) > 2**63:
         raise ArgumentError(
             f"{what} must be bytes, or text such as '64MiB' or '1GB'; got {value!r}"
         )

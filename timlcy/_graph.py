@@ -46,7 +46,7 @@ class Graph:
         return next(iter(self.nodes.values()))
 
     def __getitem__(self, name: str) -> Node:
-        if name not in self.nodes:
+        if not isinstance(name, str) or name not in self.nodes:
             raise UnknownNameError(f"no layer is named {name!r}; there are {listed(self.nodes)}")
         return self.nodes[name]
 

@@ -49,7 +49,7 @@ class Model:
     def with_graph(self, graph: Graph) -> Model:
         """A model with this graph, and a copy of the parameters that it names."""
         model = copy.copy(self)
-        model.graph, model.store = graph, Store()
+        model.graph, model.store, model.classes = graph, Store(), copy.copy(self.classes)
         model.store.sources = {n: s for n, s in self.store.sources.items() if n in graph.parameters}
         model.store = model.store.copy()
         model.fill_missing()

@@ -31,13 +31,13 @@ class Parameters(Mapping[str, Floats]):
         return len(self._needs)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._needs
+        return isinstance(name, str) and name in self._needs
 
     def __repr__(self) -> str:
         return f"<parameters {listed(self)}>"
 
     def _check(self, name: str) -> None:
-        if name not in self._needs:
+        if name not in self:
             raise UnknownNameError(f"no parameter is named {name!r}; there are {listed(self)}")
 
     def __getitem__(self, name: str) -> Floats:

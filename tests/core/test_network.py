@@ -81,6 +81,8 @@ class TestBuilding:
             (lambda: [L.Input((3,)), twice := L.Linear(4), twice], "shares"),
             (lambda: [L.Input((3, 4, 4)), L.Conv(0, 1)], "channels"),
             (lambda: [L.Input((3, 4, 4)), L.Conv(2, 1.5)], "window"),
+            (lambda: [L.Input((3, 4, 4)), L.Conv(2, np.array(1.5))], "window"),
+            (lambda: [L.Input(np.array(3))], "shape"),
         ],
     )
     def test_a_bad_description_is_refused(self, layers, message):
@@ -99,6 +101,7 @@ class TestBuilding:
             ("seed", -1),
             ("memory_limit", "lots"),
             ("memory_limit", -1),
+            pytest.param("memory_limit", "9" * 400, id="memory_limit-huge"),
         ],
     )
     def test_a_bad_option_is_refused(self, option, value):
@@ -259,6 +262,8 @@ class TestParameters:
             parameters["conv9.bias"] = np.ones(6)
         with pytest.raises(KeyError, match=r"conv9\.bias"):
             parameters["conv9.bias"]
+        with pytest.raises(timlcy.Error, match="no parameter"):
+            parameters[["conv1.bias"]]
 
     @LEVELS
     def test_copying_crosses_levels_and_batch_sizes(self, level):
@@ -310,6 +315,12 @@ class TestClones:
         after = snapshot(net)
         timlcy.Trainer(clone, timlcy.SGD(0.1)).step(-X, LABELS)
         assert_identical(net.parameters, after)
+
+    def test_a_clone_has_its_own_class_names(self):
+        net = classifier()
+        net.classes = list("abcd")
+        net.clone().classes[0] = "z"
+        assert net.classes == list("abcd")
 
     @LEVELS
     def test_a_sharing_clone_follows_training_and_assignment(self, level):

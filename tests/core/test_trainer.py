@@ -210,7 +210,13 @@ class TestFreezing:
         assert changed == set(trainer.gradients) == {"linear1.weight", "linear1.bias"}
 
     @pytest.mark.parametrize(
-        ("freeze", "message"), [(["conv9"], "conv9"), (["conv1", "conv2"], "froz|freez|train")]
+        ("freeze", "message"),
+        [
+            (["conv9"], "conv9"),
+            (["conv1", "conv2"], "froz|freez|train"),
+            ([["conv1"]], "no layer"),
+            (None, "freeze"),
+        ],
     )
     def test_a_wrong_choice_is_refused(self, freeze, message):
         with pytest.raises(timlcy.Error, match=message):
@@ -292,6 +298,7 @@ class TestRefusals:
             lambda: SGD(0.1, weight_decay=-1),
             lambda: Adam(betas=(1, 0.9)),
             lambda: Trainer(classifier(), "sgd"),
+            lambda: Trainer(classifier(), SGD(0.1)).step(X[:2], ([0, [1]],)),
             lambda: Trainer(classifier(), SGD(0.1), clip_norm=-1),
             lambda: Trainer(classifier(), SGD(0.1), class_weights=[1, 2]),
             lambda: Trainer(classifier(), SGD(lambda step: np.nan)).step(X, LABELS),

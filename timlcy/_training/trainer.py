@@ -48,6 +48,8 @@ class Trainer(Fitting):
             )
         self.net, self.optimizer, self.steps = net, optimizer, 0
         graph = net._model.graph
+        if not np.iterable(freeze):
+            raise ArgumentError(f"freeze must be a list of layers' names, got {freeze!r}")
         self._frozen = sorted(
             {graph[n].name for n in ([freeze] if isinstance(freeze, str) else freeze)}
         )
@@ -151,7 +153,7 @@ class Trainer(Fitting):
 
     def _targets(self, labels: Any, groups: int) -> list[checking.Labels]:
         objectives = [objective for objective, _ in self._training.losses]
-        several = isinstance(labels, tuple) and all(np.ndim(part) for part in labels)
+        several = isinstance(labels, tuple) and all(map(np.iterable, labels))
         parts = labels if several and len(labels) == len(objectives) else [labels] * len(objectives)
         return [
             checking.checked(part, objective, groups, self.net.ignore_label, self._class_weights)

@@ -114,6 +114,7 @@ def test_codes_are_names(tmp_path):
         ("c.txt", "{0: 'tench, Tinca',\n 1: '7 up',\n 2: \"crème\"}"),
         ("c.csv", 'Our stock,\n,\nid,name\n0,"tench, Tinca"\n1,7 up\n2,crème\n'),
         ("c.csv", "name;id\ntench, Tinca;0\ncrème;2\n7 up;1\n"),
+        ("c.csv", "id;name\n0.0;tench, Tinca\n1.0;7 up\n2.0;crème\n"),
         ("c.json", '{"7 up": 1, "tench, Tinca": 0, "crème": 2}'),
         ("c.json", '["tench, Tinca", "7 up", "crème"]'),
         ("c.json", '{"1": "7 up", "0": ["n01", "tench, Tinca"], "2": "crème"}'),
@@ -135,3 +136,10 @@ def test_the_heading_tells_numbered_pictures_from_row_numbers(tmp_path):
         (tmp_path / f"{number}.png").touch()
     (tmp_path / "trainLabels.csv").write_text("row,id,label\n0,1,cat\n1,0,dog\n")
     assert contents(timlcy.open_data(tmp_path).train) == {"1.png": "cat", "0.png": "dog"}
+
+
+@pytest.mark.parametrize("rows", ["1,cat\n2,dog\n", "0,cat\n1,dog\n2,fox\nTotal,3\n"])
+def test_the_heading_of_a_misnumbered_table_is_no_class(tmp_path, rows):
+    (tmp_path / "c.csv").write_text(f"id,name\n{rows}")
+    with pytest.raises(timlcy.Error, match="numbered 0, 1, 2"):
+        read_classes(tmp_path / "c.csv")

@@ -11,12 +11,13 @@ from timlcy._data.parts import tidy
 from timlcy._errors import DataError
 from timlcy._files import PathLike, open_for_reading
 
-_NUMBER, _GAP = r'"?(?P<number>\d{1,9})"?', r"(?: ?[:,;=|] ?| )"
+_NUMBER, _GAP = r'"?(?P<number>\d{1,9})(?:\.0+(?=[,;]))?"?', r"(?: ?[:,;=|] ?| )"
 _NUMBER_FIRST = re.compile(rf"[{{,;]? ?{_NUMBER}(?:[.)] |{_GAP})(?P<name>.+?)[,;}}]*")
 _NUMBER_LAST = re.compile(rf"(?P<name>.+?){_GAP}{_NUMBER}[,;]*")
 _HEADING = re.compile(
     r"((class|label|category)[ _]?)?names?|class(es)?|labels?|category|categories|.{2,}:", re.I
 )
+_TABLE_ROW = re.compile(r"\d+ ?[,;](?!\d)")
 _QUOTED = re.compile(r"""(["'])(.+)\1[,;]*""")
 _EMPTY_ROW = re.compile(r"[,;]{2,}|[-=]{3,}")
 _TITLE_LINES = 4
@@ -49,6 +50,12 @@ def read_classes(path: PathLike) -> list[str]:
         raise DataError(f"{path} is empty; expected the name of one class on each line")
     names = _by_number(lines, _NUMBER_FIRST) or _by_number(lines, _NUMBER_LAST)
     if names is None:
+        rows = [line for line in lines if _TABLE_ROW.match(line)]
+        if 2 * len(rows) > len(lines) and rows[0] != lines[0]:
+            raise DataError(
+                f"{path} looks like a table, but its rows from {rows[0]!r} on are not names "
+                "numbered 0, 1, 2 and so on. Number them so, or list only the names."
+            )
         names = list(map(_unquoted, lines))
         names = names[1:] if len(names) > 1 and _HEADING.fullmatch(names[0]) else names
     if len(names) < len(lines):

@@ -15,7 +15,9 @@ PathLike = str | os.PathLike[str]
 def as_path(path: PathLike) -> str:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected a path as str or PathLike, got {type(path).__name__}")
-    return os.fspath(path)
+    if "\0" in (text := os.fsdecode(path)):
+        raise ArgumentError(f"a path cannot hold a NUL character, as {text!r} does")
+    return text
 
 
 def open_for_reading(path: PathLike) -> BinaryIO:

@@ -10,6 +10,7 @@ from twins import TorchTwin, Twin
 import timlcy
 from timlcy import SGD, Adam, Trainer
 from timlcy import layers as L
+from timlcy.layers._layout import Transpose
 from timlcy.schedules import Step
 
 PIXEL_LABELS = np.random.default_rng(0).integers(0, 4, (7, 8, 10))
@@ -328,3 +329,11 @@ class TestRefusals:
             for _ in range(50):
                 trainer.step(X, normal(7, 4))
         assert np.isfinite(net.parameters["linear1.weight"]).all()
+
+
+def test_a_convolution_gives_channels_first_whatever_the_input():
+    layers = [L.Input((8, 6, 3), channels_last=True), Transpose((0, 3, 1, 2)), L.Conv(4, 1)]
+    net = timlcy.Network(layers, batch_size=2)
+    net.parameters["conv1.weight"] = np.zeros((4, 3, 1, 1))
+    loss = timlcy.Trainer(net, timlcy.SGD(0.1)).step(normal(2, 8, 6, 3), np.full((2, 8, 6), 3))
+    assert loss == pytest.approx(np.log(4))

@@ -53,6 +53,9 @@ def random_window(random, kind):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["Conv", "ConvTranspose", "MaxPool", "AveragePool"])
 def test_random_windows(kind, tmp_path):
+    if kind == "AveragePool":
+        # 1.23, the last for Python 3.10, miscounts the padding of dilated windows.
+        pytest.importorskip("onnxruntime", "1.24")
     random = np.random.default_rng(0)
     for _ in range(25):
         f = File(("n", 4, *random.integers(7, 13, 2).tolist()), 22)

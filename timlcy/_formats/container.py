@@ -73,7 +73,7 @@ def _parse(file: BinaryIO, path: str, kind: str, newest: int) -> tuple[int, Any,
     header = _read_header(file, path, size)
     metadata = header["__metadata__"]
     if metadata["format"] != f"timlcy {kind}":
-        raise FormatError(f"{path} is a {metadata['format']}; expected a timlcy {kind}")
+        raise FormatError(f"{path} is a {metadata['format']}; expected a timlcy {kind}.")
     version = int(metadata["version"])
     if version > newest:
         raise FormatError(

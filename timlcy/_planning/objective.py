@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from timlcy._graph import Graph
 from timlcy._store import Shape
+from timlcy.layers._conv import Conv
 from timlcy.layers._cost import Softmax, SoftmaxCost, SquaredErrorCost
 from timlcy.layers._layout import Identity
+from timlcy.layers._resize import Resize
 
 
 class Objective(NamedTuple):
@@ -34,5 +36,6 @@ def _objective(graph: Graph, output: str) -> Objective:
         return Objective(output, node.inputs[0], node.shape, layer.axis % len(node.shape), 1)
     shape = graph[output].shape
     channels_last = len(shape) == 4 and getattr(graph.input.layer, "channels_last", False)
+    channels_last = channels_last and not isinstance(layer, Conv | Resize)  # These give NCHW.
     axis = None if not shape else 3 if channels_last else min(1, len(shape) - 1)
     return Objective(output, output, shape, axis, 1)

@@ -51,7 +51,7 @@ def argument(random, name, annotation, shape):
         case "before" | "after":
             return [small(0) * (random.random() < 0.5) for _ in shape]
         case "indices":
-            return [random.randint(-2, 2) for _ in range(small())]
+            return [random.randint(-2, 2) for _ in range(min(small(), 100))]
         case "start" | "stop" | "step":
             return random.choice([None, whole(random), 1, -1, 2])
         case "groups":

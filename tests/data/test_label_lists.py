@@ -115,6 +115,11 @@ def test_codes_are_names(tmp_path):
         ("c.csv", 'Our stock,\n,\nid,name\n0,"tench, Tinca"\n1,7 up\n2,crème\n'),
         ("c.csv", "name;id\ntench, Tinca;0\ncrème;2\n7 up;1\n"),
         ("c.csv", "id;name\n0.0;tench, Tinca\n1.0;7 up\n2.0;crème\n"),
+        ("c.csv", 'id,name,colour\n0,"tench, Tinca",red\n2,crème\n1,7 up,blue\n'),
+        ("c.csv", "Stock\nName;R;G;B\ntench, Tinca;2;0;0\n7 up;1;9;0\ncrème;0;0;7\n"),
+        ("c.csv", ',class,photos\n2,crème,40\n0,"tench, Tinca",12\n1,7 up,7\n'),
+        ("c.tsv", "label\tcode\tdisplay_name\n0\tn1\ttench, Tinca\n1\tn2\t7 up\n2\tn3\tcrème\n"),
+        ("c.csv", 'Kind,,Count\nid,name,photos\n0,"tench,\nTinca",9\n1,7 up,4\n2,crème,6\n'),
         ("c.json", '{"7 up": 1, "tench, Tinca": 0, "crème": 2}'),
         ("c.json", '["tench, Tinca", "7 up", "crème"]'),
         ("c.json", '{"1": "7 up", "0": ["n01", "tench, Tinca"], "2": "crème"}'),
@@ -131,6 +136,15 @@ def test_names_that_look_like_markup_stay(tmp_path, names):
     assert read_classes(tmp_path / "c.txt") == names
 
 
+@pytest.mark.parametrize("names", [["label", "box"], ["box, crate", "label, tag", "lid, cap"]])
+@pytest.mark.parametrize("form", ["{name}", "{number},{name}"])
+def test_a_class_called_label_is_no_heading(tmp_path, names, form):
+    names = ["lid", *names] if form == "{name}" else names
+    rows = (form.format(number=number, name=name) for number, name in enumerate(names))
+    (tmp_path / "c.txt").write_text("\n".join(rows))
+    assert read_classes(tmp_path / "c.txt") == names
+
+
 def test_the_heading_tells_numbered_pictures_from_row_numbers(tmp_path):
     for number in range(2):
         (tmp_path / f"{number}.png").touch()
@@ -143,3 +157,37 @@ def test_the_heading_of_a_misnumbered_table_is_no_class(tmp_path, rows):
     (tmp_path / "c.csv").write_text(f"id,name\n{rows}")
     with pytest.raises(timlcy.Error, match="numbered 0, 1, 2"):
         read_classes(tmp_path / "c.csv")
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("id,name,photos\n1,cat,0\n2,dog,1\n", "numbered 0, 1, 2"),
+        ("id,class,category\n0,cat,pet\n1,fox,wild\n", "'class' and 'category'"),
+        ("id,name,photos\n0,cat,4\n1,,5\n", "no name"),
+    ],
+)
+def test_an_unclear_table_of_classes_is_refused(tmp_path, text, cause):
+    (tmp_path / "c.csv").write_text(text)
+    with pytest.raises(timlcy.Error, match=cause):
+        read_classes(tmp_path / "c.csv")
+
+
+def with_metadata(folder, heading, values):
+    for name in ("cat/1.jpg", "dog/2.jpg"):
+        (folder / name).parent.mkdir()
+        (folder / name).touch()
+    rows = "file_name,{}\ncat/1.jpg,{}\ndog/2.jpg,{}\n".format(heading, *values)
+    (folder / "metadata.csv").write_text(rows)
+    return folder
+
+
+@pytest.mark.parametrize("heading, values", [("label", ["a", "b"]), ("species", ["cat", "dog"])])
+def test_metadata_gives_labels_that_say_so_or_agree_with_the_folders(tmp_path, heading, values):
+    assert timlcy.open_data(with_metadata(tmp_path, heading, values)).classes == values
+
+
+def test_other_metadata_does_not_replace_class_folders(tmp_path):
+    with pytest.raises(timlcy.Error, match=r"'camera'.*folders"):
+        timlcy.open_data(with_metadata(tmp_path, "camera", ["front", "rear"]))
+    assert timlcy.open_data(tmp_path / "metadata.csv").classes == ["front", "rear"]

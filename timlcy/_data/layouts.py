@@ -72,7 +72,8 @@ def _pictures(inner: list[str], files: list[str], depth: int) -> Found | None:
     wraps_classes = len(inner) == 1 and len(entries(inner[0])[0]) > 1
     if tables := lists.candidates(files, only_usual=len(inner) > 1, strict=wraps_classes):
         try:
-            found = lists.read(tables)
+            sorted_here = len(inner) > 1 and not folders.named_parts(inner)
+            found = lists.read(tables, beside_classes=wraps_classes or sorted_here)
         except lists.NoLabelsError:
             if len(inner) < 2:
                 raise

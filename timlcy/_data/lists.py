@@ -10,6 +10,7 @@ import os
 import re
 from typing import NamedTuple
 
+from timlcy._data.classes import loosely
 from timlcy._data.parts import (
     PICTURE,
     Found,
@@ -76,13 +77,16 @@ def _lists_pictures(path: str, strict: bool) -> bool:
     return naming > 0 or "label" in stem(path).lower() or part_called(stem(path)) is not None
 
 
-def read(paths: list[str]) -> Found:
+def read(paths: list[str], beside_classes: bool = False) -> Found:
+    """`beside_classes` says that the folders beside the lists could be the classes too."""
     pictures = _Pictures(os.path.dirname(paths[0]) or ".")
     chosen = one_file_a_part(paths)
     parts: dict[str, Part] = {}
     for part, path in chosen.items():
         # Competitions publish the names of their test images without labels.
-        parts |= _read_list(path, pictures, optional=part == "test" and len(chosen) > 1)
+        optional = part == "test" and len(chosen) > 1
+        doubtful = beside_classes and "metadata" in words(stem(path))
+        parts |= _read_list(path, pictures, optional, doubtful)
     return Found(parts)
 
 
@@ -124,7 +128,7 @@ class _Pictures:
         return sum(itertools.takewhile(bool, alike)), part in map(part_called, steps)
 
 
-def _read_list(path: str, pictures: _Pictures, optional: bool) -> dict[str, Part]:
+def _read_list(path: str, pictures: _Pictures, optional: bool, doubtful: bool) -> dict[str, Part]:
     rows, column = _split(read_text(path), pictures)
     if column is None:
         raise NoLabelsError(
@@ -172,12 +176,26 @@ def _read_list(path: str, pictures: _Pictures, optional: bool) -> dict[str, Part
             f"none of the images in {path}, such as {data[0](column)}, is in {pictures.folder} "
             "or below it. Put the list beside the images."
         )
+    if doubtful and label < len(headings):
+        for found in parts.values():
+            _check_is_label(path, headings[label], {k: v[0] for k, v in found.items()})
     if left:
         shown = "; ".join(f"line {row.line}, {row(column) or row(0)!r}" for row in sorted(left)[:5])
         _log.warning("Left out %d row(s) of %s that name no image here: %s", len(left), path, shown)
     return {
         part: Part(list(found), [v[0] for v in found.values()]) for part, found in parts.items()
     }
+
+
+def _check_is_label(path: str, heading: str, labels: dict[str, str]) -> None:
+    """Metadata may as well be a caption, a date or a camera."""
+    folders = (loosely(os.path.basename(os.path.dirname(picture))) for picture in labels)
+    agree = all(map(str.__eq__, folders, map(loosely, labels.values())))
+    if not agree and set(_LABEL_HEADINGS).isdisjoint(words(heading)):
+        raise DataError(
+            f"the classes could be the column {heading!r} of {path}, or the folders beside it. "
+            "For the column, give that file as the data; for the folders, move it away."
+        )
 
 
 def _split(text: str, pictures: _Pictures) -> tuple[list[_Row], int | None]:

@@ -7,6 +7,7 @@ import logging
 import re
 
 from timlcy import _limits
+from timlcy._data.class_table import names_in_table
 from timlcy._data.parts import tidy
 from timlcy._errors import DataError
 from timlcy._files import PathLike, open_for_reading
@@ -43,6 +44,8 @@ def read_classes(path: PathLike) -> list[str]:
     text = read_text(path)
     if str(path).lower().endswith(".json"):
         return _from_json(text, path)
+    if tabled := names_in_table(text, path):
+        return tabled
     lines = [tidy(line) for line in text.splitlines()]
     lines = [line for line in lines if line and not line.startswith("# ")]
     lines = [line for line in lines if not _EMPTY_ROW.fullmatch(line)]

@@ -7,6 +7,7 @@ from support import assert_close, normal
 from twins import Twin
 
 import timlcy
+from timlcy import _kernels
 from timlcy import layers as L
 
 LEVELS = pytest.mark.parametrize("level", [1, 2, 3])
@@ -352,3 +353,10 @@ class TestClones:
     def test_a_size_that_would_change_the_weights_is_refused(self):
         with pytest.raises(timlcy.Error, match="linear1"):
             classifier().clone(input_shape=(3, 16, 16))
+
+
+def test_a_kernel_that_cannot_be_loaded_gives_the_cause(tmp_path, monkeypatch):
+    (tmp_path / "damaged.so").write_bytes(b"cut short")
+    monkeypatch.setattr(_kernels, "__path__", [*_kernels.__path__, str(tmp_path)])
+    with pytest.raises(timlcy.Error, match=r"damaged\.so.*install timlcy again"):
+        _kernels._compiled("damaged")

@@ -43,6 +43,21 @@ _chosen: str | None = None
 _forked = False
 
 
+def _compiled(name: str) -> ModuleType:
+    try:
+        return import_module(f"{__name__}.{name}")
+    except ModuleNotFoundError as error:
+        raise InstallError(
+            f"{os.path.dirname(__path__[0])} has no compiled kernels. A checkout's timlcy/ folder "
+            "hides the installed package: work from another folder, or use `pip install -e .`"
+        ) from error
+    except ImportError as error:
+        raise InstallError(
+            f"cannot load the compiled module {name}: {error}. If the process is short of memory, "
+            "as under `ulimit -v`, allow it more. Otherwise install timlcy again."
+        ) from error
+
+
 @cache
 def load_executor() -> ModuleType:
     # libgomp reads this once, as it loads. The caller's environment is left as it was.
@@ -50,12 +65,7 @@ def load_executor() -> ModuleType:
     if ours:
         os.environ["GOMP_SPINCOUNT"] = _SPINS
     try:
-        return import_module(f"{__name__}.executor")
-    except ModuleNotFoundError as error:
-        raise InstallError(
-            f"{os.path.dirname(__path__[0])} has no compiled kernels. A checkout's timlcy/ folder "
-            "hides the installed package: work from another folder, or use `pip install -e .`"
-        ) from error
+        return _compiled("executor")
     finally:
         if ours:
             del os.environ["GOMP_SPINCOUNT"]
@@ -93,7 +103,7 @@ def step_class(isa: str, kernel: str) -> Any:
     """The class that a name such as "pool.MaxPool" stands for."""
     load_executor()
     module, name = kernel.split(".")
-    return getattr(import_module(f"{__name__}.{isa}.{module}"), name)
+    return getattr(_compiled(f"{isa}.{module}"), name)
 
 
 def default_threads() -> int:

@@ -18,8 +18,15 @@ class Model:
         # How a picture becomes an input, as JSON values. Mean and scale are the Input layer's.
         self.preprocessing: dict[str, Any] = {}
         self.ignore_label: int | None = None
-        # A definition without weights can be inspected and trained, but predicts nothing.
-        self.untrained = False
+
+    @property
+    def untrained(self) -> bool:
+        """A definition without weights can be inspected and trained, but predicts nothing."""
+        return self.store.untrained
+
+    @untrained.setter
+    def untrained(self, value: bool) -> None:
+        self.store.untrained = value
 
     @property
     def input(self) -> Input:
@@ -49,9 +56,8 @@ class Model:
     def with_graph(self, graph: Graph) -> Model:
         """A model with this graph, and a copy of the parameters that it names."""
         model = copy.copy(self)
-        model.graph, model.store, model.classes = graph, Store(), copy.copy(self.classes)
-        model.store.sources = {n: s for n, s in self.store.sources.items() if n in graph.parameters}
-        model.store = model.store.copy()
+        model.graph, model.classes = graph, copy.copy(self.classes)
+        model.store = self.store.copy(graph.parameters)
         model.fill_missing()
         return model
 
@@ -59,10 +65,7 @@ class Model:
         """A model with another Input layer, whose mean replaces the present one."""
         node = self.graph.input
         model = copy.copy(self)
-        model.store = Store()
-        model.store.sources = {
-            n: s for n, s in self.store.sources.items() if n not in node.parameters.values()
-        }
+        model.store = self.store.copy(self.store.sources.keys() - node.parameters.values())
         return model.with_graph(self.graph.rebuilt({node.name: layer}))
 
     def resized(self, shape: Shape) -> Model:
@@ -82,5 +85,13 @@ class Model:
         except ShapeError as error:
             raise ShapeError(
                 f"the input cannot change from {self.input.shape} to {shape}: {error}"
+                + batch_axis_hint(shape, len(self.input.shape))
             ) from None
         return model
+
+
+def batch_axis_hint(shape: Shape, axes: int) -> str:
+    """For an error that a shape with one more than the usual `axes` may have caused."""
+    if len(shape) != axes + 1:
+        return ""
+    return f"\nGive the input's shape without the batch axis, as in {shape[1:]}."

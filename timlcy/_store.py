@@ -7,7 +7,7 @@ import math
 import os
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 from weakref import WeakSet, WeakValueDictionary, finalize
 
@@ -139,6 +139,7 @@ class Store:
 
     def __init__(self) -> None:
         self.sources: dict[str, Source] = {}
+        self.untrained = False
         self.version = 0
         self.stamps: dict[str, int] = {}
         self.packed: WeakValueDictionary[Any, Any] = WeakValueDictionary()
@@ -171,12 +172,14 @@ class Store:
                 self.sources[name] = fresh = copy.copy(source)
                 fresh.seed = (seed, index)
 
-    def copy(self) -> Store:
-        """A store with the same values, which changes apart from this one."""
+    def copy(self, names: Container[str]) -> Store:
+        """A store with the same values for these names, which changes apart from this one."""
         store = Store()
+        store.untrained = self.untrained
         for name, source in self.sources.items():
-            lasting = isinstance(source, InMemory | InFile | Filler)
-            store[name] = source if lasting else source.read()
+            if name in names:
+                lasting = isinstance(source, InMemory | InFile | Filler)
+                store[name] = source if lasting else source.read()
         return store
 
     def spill(self) -> None:

@@ -187,6 +187,19 @@ def test_a_definition_without_weights_does_not_predict(tmp_path):
         load(tmp_path, NET).predict(X)
 
 
+def test_training_a_definition_reaches_only_the_clones_that_share_it(tmp_path):
+    pooled = layer("Pooling", "pooling_param { global_pooling: true }", tops="pool")
+    linear = layer("InnerProduct", "inner_product_param { num_output: 5 }", "pool", "fc")
+    cost = layer("Softmax", "", "fc", "prob")
+    net = load(tmp_path, declare(1, 2, 4, 4) + pooled + linear + cost).clone(level=1)
+    shared, apart = (net.clone(input_shape=(2, 8, 8), share=share) for share in (True, False))
+    timlcy.Trainer(net, timlcy.SGD(0.1)).step(X[:1], [1])
+    larger = X.repeat(2, 2).repeat(2, 3)
+    assert_close(shared.predict(larger), net.predict(X))
+    with pytest.raises(timlcy.Error, match="weights"):
+        apart.predict(larger)
+
+
 def test_one_error_lists_all_that_is_unsupported(tmp_path):
     text = (
         declare(1, 2, 4, 4)

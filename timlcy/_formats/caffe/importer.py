@@ -17,7 +17,7 @@ from timlcy._formats.caffe.definition import layers_in
 from timlcy._formats.caffe.inputs import SOURCES, TRANSFORM, Feed
 from timlcy._formats.caffe.text import Message
 from timlcy._graph import listed
-from timlcy._model import Model
+from timlcy._model import Model, batch_axis_hint
 from timlcy._store import Floats, Shape
 
 # They report on a net and compute nothing for it.
@@ -122,12 +122,13 @@ class Importer:
                         self._convert_layer(net, layer, is_known)
             except Error as error:
                 faults.append(error)
+        hint = batch_axis_hint(shape or (), 3)
         if self._refusals:
-            raise UnsupportedError(self._report())
+            raise UnsupportedError(self._report() + hint)
         if feed is None:
             raise FormatError("it has no input that a layer uses; declare one with an Input layer")
         if faults:
-            raise faults[0]
+            raise type(faults[0])(f"{faults[0]}{hint}")
         return net, feed
 
     def _feeds(self) -> tuple[dict[str, Feed], set[str]]:

@@ -103,6 +103,25 @@ def test_predict_goes_on_past_a_damaged_image(shell):
     assert "photos/red/2.jpg" in shell.err and "1 of 5 images" in shell.err
 
 
+def test_options_may_stand_between_images(shell):
+    first, second = "photos/red/0.jpg", "photos/blue/1.jpg"
+    expected = shell(f"predict m.timlcy {first} {second} --top 2 --json")
+    assert shell(f"predict m.timlcy {first} --top 2 {second} --json") == expected
+    for line in (f"predict m.timlcy {first} --tpo 2", f"inspect m.timlcy {first}"):
+        with pytest.raises(SystemExit, match="2"):
+            shell(line)
+
+
+def test_a_batch_axis_in_the_input_shape_is_named(shell):
+    Path("n.prototxt").write_text(
+        "input: 'x' input_shape { dim: [1, 3, 8, 8] } layer { type: 'Pooling' bottom: 'x' "
+        "top: 'y' pooling_param { kernel_size: 2 } }"
+    )
+    for model in ("m.timlcy", "n.prototxt"):
+        shell(f"inspect {model} --input-shape 1,3,16,16", status=1)
+        assert "without the batch axis, as in (3, 16, 16)" in shell.err
+
+
 def test_convert_records_what_predict_needs(shell):
     Path("names.txt").write_text("\n".join("abcdefg"))
     flags = "--mean 120,110,100 --std 50 --bgr --resize 12 --crop 8 --classes names.txt"

@@ -34,7 +34,7 @@ class _Terminated(KeyboardInterrupt):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     parser = _parser()
-    options = parser.parse_args(arguments)
+    options = _options(parser, arguments)
     if options.command is None:
         parser.print_help()
         return 0
@@ -59,6 +59,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say(f"timlcy: stopped.{advice}")
         return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
     return 1
+
+
+def _options(
+    parser: argparse.ArgumentParser, arguments: Sequence[str] | None
+) -> argparse.Namespace:
+    options, rest = parser.parse_known_args(arguments)
+    # argparse ends a list at the first option, and cannot mix the two below a subcommand.
+    if hasattr(options, "images") and not any(word.startswith("-") for word in rest):
+        options.images += rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return options
 
 
 def _parser() -> argparse.ArgumentParser:

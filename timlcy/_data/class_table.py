@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from typing import NamedTuple
 
+from timlcy._data.cells import TITLE_LINES, delimited
 from timlcy._data.classes import as_number
-from timlcy._data.parts import tidy
 from timlcy._errors import DataError
 from timlcy._files import PathLike
 
 _CLASS = r"(class|label|category)"
 _NAMES = re.compile(rf"(({_CLASS}|display)[ _]?)?names?|{_CLASS}", re.I)
 _NUMBERS = re.compile(rf"({_CLASS}[ _]?)?(id|index|idx|number|no\.?)|{_CLASS}|#", re.I)
-_TITLE_LINES = 4
 
 
 class _Column(NamedTuple):
@@ -32,7 +30,8 @@ class _Column(NamedTuple):
 
 def names_in_table(text: str, path: PathLike) -> list[str] | None:
     """None unless the text has several columns, and a heading for the names."""
-    columns = next(filter(None, (_columns(text, delimiter) for delimiter in ",;\t")), [])
+    lines = [line for line in text.splitlines(keepends=True) if not line.startswith("# ")]
+    columns = next(filter(None, (_columns(lines, delimiter) for delimiter in ",;\t")), [])
     named = [c for c in columns if _NAMES.fullmatch(c.heading) and not c.is_numeric]
     named = [c for c in named if "name" in c.heading.lower()] or named
     if not named:
@@ -60,25 +59,18 @@ def names_in_table(text: str, path: PathLike) -> list[str] | None:
     return [by_number[number] for number in range(len(names))]
 
 
-def _columns(text: str, delimiter: str) -> list[_Column]:
-    lines = [line for line in text.splitlines(keepends=True) if not line.startswith("# ")]
-    try:
-        cells = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        rows = [row for row in ([tidy(cell) for cell in row] for row in cells) if any(row)]
-    except csv.Error:
-        return []
-    wide = [index for index, row in enumerate(rows) if sum(map(bool, row)) > 1]
+def _columns(lines: list[str], delimiter: str) -> list[_Column]:
+    rows = delimited(lines, delimiter)
+    wide = [index for index, row in enumerate(rows) if sum(map(bool, row.cells)) > 1]
     for top in wide[:2]:
-        headings, *body = rows[top:]
-        width = len(headings)
-        if top > _TITLE_LINES or not _heads_names(headings, below_another=top > wide[0]):
+        headings, body = rows[top].cells, rows[top + 1 :]
+        if top > TITLE_LINES or not _heads_names(headings, below_another=top > wide[0]):
             continue
+        mostly_cut = 2 * sum(len(row.cells) > 1 for row in body) > len(body)
         # A row may leave out its last cells. One with more holds the delimiter in a name.
-        if 2 * sum(len(row) > 1 for row in body) > len(body) and not any(
-            any(row[width:]) for row in body
-        ):
-            padded = (row + [""] * width for row in body)
-            return [_Column(*column) for column in zip(headings, zip(*padded))]
+        overflows = any(any(row.cells[len(headings) :]) for row in body)
+        if mostly_cut and not overflows:
+            return [_Column(h, tuple(row(c) for row in body)) for c, h in enumerate(headings)]
     return []
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import csv
 import io
 import itertools
 import logging
 import os
 import re
-from typing import NamedTuple
 
+from timlcy._data.cells import TITLE_LINES, Row, delimited
 from timlcy._data.classes import loosely
 from timlcy._data.parts import (
     PICTURE,
@@ -34,20 +33,11 @@ _PICTURE_HEADINGS = {"id", "file", "filename", "image", "path"}
 _PART_HEADINGS = {"split", "set", "subset", "part"}
 _NO_VALUE = {"", "n/a", "#n/a", "nan", "null", "-", "?"}
 _SPACED = re.compile(rf'"?(.*{PICTURE})"?\s+"?(.*?)"?', re.IGNORECASE)
-_TITLE_LINES = 4
 _log = logging.getLogger("timlcy")
 
 
 class NoLabelsError(DataError):
     """The table labels no image, so it may be about something else."""
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    def __call__(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
 
 
 def candidates(files: list[str], only_usual: bool, strict: bool = False) -> list[str]:
@@ -73,7 +63,7 @@ def _lists_pictures(path: str, strict: bool) -> bool:
     pattern = PICTURE.encode() + (rb"\W+\d+\W*$" if strict and is_text else rb"\b")
     naming = sum(bool(re.search(pattern, line, re.I)) for line in lines)
     if is_text:
-        return naming > 0 and 2 * naming + _TITLE_LINES >= len(lines)
+        return naming > 0 and 2 * naming + TITLE_LINES >= len(lines)
     return naming > 0 or "label" in stem(path).lower() or part_called(stem(path)) is not None
 
 
@@ -198,9 +188,10 @@ def _check_is_label(path: str, heading: str, labels: dict[str, str]) -> None:
         )
 
 
-def _split(text: str, pictures: _Pictures) -> tuple[list[_Row], int | None]:
+def _split(text: str, pictures: _Pictures) -> tuple[list[Row], int | None]:
     """The rows, cut in the way that sets the most pictures apart, and the column of these."""
-    tables = [_delimited(text, delimiter) for delimiter in ",;\t|"] + [_spaced(text)]
+    tables = [delimited(io.StringIO(text, newline=""), delimiter) for delimiter in ",;\t|"]
+    tables.append(_spaced(text))
     for names_one in (is_picture, pictures.means_one):
         best = (0, 0, False, 0, 0)
         for index, rows in enumerate(tables):
@@ -216,32 +207,23 @@ def _split(text: str, pictures: _Pictures) -> tuple[list[_Row], int | None]:
     return [], None
 
 
-def _delimited(text: str, delimiter: str) -> list[_Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [_Row(reader.line_num, [tidy(cell) for cell in cells]) for cells in reader]
-    except csv.Error:
-        return []
-    return [row for row in rows if any(row.cells)]
-
-
-def _spaced(text: str) -> list[_Row]:
+def _spaced(text: str) -> list[Row]:
     rows = []
     for number, line in enumerate(map(tidy, text.splitlines()), 1):
         match = _SPACED.fullmatch(line)
         if line:
-            rows.append(_Row(number, list(match.groups()) if match else line.split()))
+            rows.append(Row(number, list(match.groups()) if match else line.split()))
     return rows
 
 
-def _headings(above: list[_Row], column: int) -> list[str]:
+def _headings(above: list[Row], column: int) -> list[str]:
     """The last row above the data that has a heading for the pictures and for something else."""
     full = [row for row in above if row(column) and sum(map(bool, row.cells)) > 1]
     return [cell.lower() for cell in full[-1].cells] if full else []
 
 
 def _columns(
-    data: list[_Row], headings: list[str], pictures: int, path: str
+    data: list[Row], headings: list[str], pictures: int, path: str
 ) -> tuple[int | None, int | None]:
     """The columns of the labels and of the parts."""
     width = max(len(row.cells) for row in data)

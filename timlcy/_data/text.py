@@ -7,6 +7,7 @@ import logging
 import re
 
 from timlcy import _limits
+from timlcy._data.cells import TITLE_LINES
 from timlcy._data.class_table import names_in_table
 from timlcy._data.parts import tidy
 from timlcy._errors import DataError
@@ -21,7 +22,6 @@ _HEADING = re.compile(
 _TABLE_ROW = re.compile(r"\d+ ?[,;](?!\d)")
 _QUOTED = re.compile(r"""(["'])(.+)\1[,;]*""")
 _EMPTY_ROW = re.compile(r"[,;]{2,}|[-=]{3,}")
-_TITLE_LINES = 4
 _log = logging.getLogger("timlcy")
 
 
@@ -69,7 +69,7 @@ def read_classes(path: PathLike) -> list[str]:
 def _by_number(lines: list[str], form: re.Pattern[str]) -> list[str] | None:
     """The names, if the lines below any title and heading are numbered from 0."""
     matches = [form.fullmatch(line) for line in lines if line.strip(",;")]
-    for title in range(min(_TITLE_LINES + 1, len(matches) - 1)):
+    for title in range(min(TITLE_LINES + 1, len(matches) - 1)):
         rows = matches[title:]
         names = {int(row["number"]): _unquoted(row["name"]) for row in rows if row}
         if sorted(names) == list(range(len(rows))):

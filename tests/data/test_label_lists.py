@@ -120,6 +120,8 @@ def test_codes_are_names(tmp_path):
         ("c.csv", ',class,photos\n2,crème,40\n0,"tench, Tinca",12\n1,7 up,7\n'),
         ("c.tsv", "label\tcode\tdisplay_name\n0\tn1\ttench, Tinca\n1\tn2\t7 up\n2\tn3\tcrème\n"),
         ("c.csv", 'Kind,,Count\nid,name,photos\n0,"tench,\nTinca",9\n1,7 up,4\n2,crème,6\n'),
+        ("c.csv", 'id,name\n-------\n0,"tench, Tinca"\n  # drinks\n1,7 up\n;;\n2,crème\n'),
+        ("c.csv", "id;name\n0;'tench, Tinca'\n1;'7 up'\n2;'crème'\n"),
         ("c.json", '{"7 up": 1, "tench, Tinca": 0, "crème": 2}'),
         ("c.json", '["tench, Tinca", "7 up", "crème"]'),
         ("c.json", '{"1": "7 up", "0": ["n01", "tench, Tinca"], "2": "crème"}'),

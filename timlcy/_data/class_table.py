@@ -28,9 +28,8 @@ class _Column(NamedTuple):
         return set(map(as_number, self.cells)) == set(range(len(self.cells)))
 
 
-def names_in_table(text: str, path: PathLike) -> list[str] | None:
-    """None unless the text has several columns, and a heading for the names."""
-    lines = [line for line in text.splitlines(keepends=True) if not line.startswith("# ")]
+def names_in_table(lines: list[str], path: PathLike) -> list[str] | None:
+    """None unless the lines have several columns, and a heading for the names."""
     columns = next(filter(None, (_columns(lines, delimiter) for delimiter in ",;\t")), [])
     named = [c for c in columns if _NAMES.fullmatch(c.heading) and not c.is_numeric]
     named = [c for c in named if "name" in c.heading.lower()] or named

@@ -44,14 +44,12 @@ def read_classes(path: PathLike) -> list[str]:
     text = read_text(path)
     if str(path).lower().endswith(".json"):
         return _from_json(text, path)
-    if tabled := names_in_table(text, path):
-        return tabled
-    lines = [tidy(line) for line in text.splitlines()]
-    lines = [line for line in lines if line and not line.startswith("# ")]
-    lines = [line for line in lines if not _EMPTY_ROW.fullmatch(line)]
+    kept = [line for line in text.splitlines(keepends=True) if _has_content(tidy(line))]
+    lines = [tidy(line) for line in kept]
     if not lines:
         raise DataError(f"{path} is empty; expected the name of one class on each line")
-    names = _by_number(lines, _NUMBER_FIRST) or _by_number(lines, _NUMBER_LAST)
+    tabled = list(map(_unquoted, names_in_table(kept, path) or []))
+    names = tabled or _by_number(lines, _NUMBER_FIRST) or _by_number(lines, _NUMBER_LAST)
     if names is None:
         rows = [line for line in lines if _TABLE_ROW.match(line)]
         if 2 * len(rows) > len(lines) and rows[0] != lines[0]:
@@ -64,6 +62,10 @@ def read_classes(path: PathLike) -> list[str]:
     if len(names) < len(lines):
         _log.info("Took %r in %s for a heading", lines[0], path)
     return names
+
+
+def _has_content(line: str) -> bool:
+    return bool(line) and not line.startswith("# ") and not _EMPTY_ROW.fullmatch(line)
 
 
 def _by_number(lines: list[str], form: re.Pattern[str]) -> list[str] | None:

@@ -50,3 +50,7 @@ class DivergedError(Error, ArithmeticError):
 
 class InstallError(Error, ImportError):
     """A package or compiled module that this job needs is missing."""
+
+
+class StoppedError(Error):
+    """A job ended early, because its `stop` flag was set."""

@@ -1,8 +1,0 @@
-from timlcy._kernels.executor import Step
-from timlcy._primitives.operand import Operand
-from timlcy._primitives.window import Window
-
-class WeightGradient(Step):
-    def __init__(
-        self, x: Operand, dy: Operand, gradient: Operand, window: Window, splits: int
-    ) -> None: ...

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from timlcy import DataError, FormatError
 from timlcy._support import documents, limits
+from timlcy._support.errors import DataError, FormatError
 
 NAMES = {number: f"some bird {number}" for number in range(10_000)}
 

@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 from importlib.machinery import PathFinder
@@ -44,3 +45,33 @@ def isa(request):
     _kernels._use(request.param)
     yield request.param
     _kernels._use(before)
+
+
+class Commands:
+    """Runs `timlcy` in this process. `out` and `err` hold what the last command printed."""
+
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def __call__(self, line, *words, status=0):
+        """Returns stdout, parsed if the command had --json. `words` are passed on unsplit."""
+        from timlcy._cli import main
+
+        arguments = [*line.split(), *map(str, words)]
+        found = main(arguments)
+        self.out, self.err = self._capsys.readouterr()
+        assert found == status, self.err
+        return json.loads(self.out) if "--json" in arguments and self.out else self.out
+
+    def fails(self, line, *words):
+        """Returns the message of a command that must stop with status 1 and print no result."""
+        self(line, *words, status=1)
+        assert self.out == ""
+        return self.err.partition("timlcy: ")[2]
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs commands in the test's own folder, as in `cli("predict m.timlcy a.png --json")`."""
+    monkeypatch.chdir(tmp_path)
+    return Commands(capsys)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from timlcy import _formats
+from timlcy._formats.upgrade import MODEL_VERSION
+from timlcy._model.detectors import Detector, read_as
 from timlcy._model.from_layers import model_of
 from timlcy._model.model import Model
 from timlcy._runtime.parameters import Parameters, matched_names
@@ -98,8 +100,8 @@ class Network:
     @property
     def output_shapes(self) -> list[Shape]:
         model = self._model
-        if model.listing:
-            return model.listing.shapes(model.graph, model.box_reading.suppression)
+        if (detector := Detector.of(model)) and detector.listing:
+            return detector.listing.shapes(model.graph, detector.reading.suppression)
         return [model.graph[name].shape[1:] for name in model.graph.outputs]
 
     @property
@@ -145,7 +147,7 @@ class Network:
     def predict(self, x: ArrayLike) -> Any:
         """A new float32 array for any number of samples, or a tuple of them for several outputs."""
         outputs = self._session.predict_array(x)
-        if self._model.listing:
+        if (detector := Detector.of(self._model)) and detector.listing:
             from timlcy._tasks.boxes.listing import listed
 
             outputs = listed(self._model, outputs)
@@ -267,7 +269,12 @@ class Network:
                 name: source.stored_span(0, source.size).reshape(source.shape)
                 for name, source in native.tensors_of(self._model).items()
             }
-            return _unpickle, (native.describe(self._model), arrays, self._settings())
+            return _unpickle, (
+                native.describe(self._model),
+                arrays,
+                self._settings(),
+                MODEL_VERSION,
+            )
 
 
 def _planned(session: Session) -> Session:
@@ -284,12 +291,14 @@ def _planned(session: Session) -> Session:
     return session
 
 
-def _unpickle(description: Any, values: dict[str, Any], settings: dict[str, Any]) -> Network:
+def _unpickle(
+    description: Any, values: dict[str, Any], settings: dict[str, Any], version: int = 2
+) -> Network:
+    """Pickles name this function. Those of version 2 and before give no version."""
     from timlcy._formats.native import rebuild
 
-    return Network._of(
-        rebuild(description, {k: InMemory(v, v.dtype.name) for k, v in values.items()}), **settings
-    )
+    tensors = {name: InMemory(array, array.dtype.name) for name, array in values.items()}
+    return Network._of(rebuild(description, dict(tensors), version), **settings)
 
 
 def load(
@@ -313,7 +322,7 @@ def load(
     """
     shape = None if input_shape is None else checks.integers("input_shape", input_shape)
     model = _formats.read(path, weights, shape, constants=constants)
-    model.read_as(task, detector)
+    read_as(model, task, detector)
     return Network._of(
         model, level=level, batch_size=batch_size, threads=threads, memory_limit=memory_limit
     )

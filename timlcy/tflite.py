@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from timlcy._formats.tflite import contents, reader, tensors
+from timlcy._model.detectors import Detector
 from timlcy._network import Network
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, Error, ShapeError, UnsupportedError
@@ -134,7 +135,7 @@ class Interpreter:
 
     def _output_shapes(self) -> list[Shape]:
         model, samples = self._net._model, self._shapes[self._image][0]
-        if model.listing:
+        if (detector := Detector.of(model)) and detector.listing:
             return [(samples, *shape) for shape in self._net.output_shapes]
         runs, shapes = samples // model.graph.input.shape[0], [y.shape for y in model.outputs]
         return [shape and (runs * shape[0], *shape[1:]) for shape in shapes]

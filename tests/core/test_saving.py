@@ -144,7 +144,7 @@ def test_a_cut_off_file_is_named_as_such(path, length):
 
 
 def test_a_newer_version_asks_for_an_upgrade(path):
-    path.write_bytes(path.read_bytes().replace(b'"version":"1"', b'"version":"9"'))
+    path.write_bytes(path.read_bytes().replace(b'"version":"3"', b'"version":"9"'))
     with pytest.raises(timlcy.Error, match=r"version 9.*Upgrade"):
         timlcy.load(path)
 

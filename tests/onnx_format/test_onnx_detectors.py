@@ -11,7 +11,7 @@ from onnx_support import File
 
 import timlcy
 from timlcy import _cli
-from timlcy._model.detectors import endings
+from timlcy._model.detectors import adopt_suppression
 from timlcy._model.detectors.reading import Columns, Level, Reading, Suppression
 from timlcy._tasks.boxes.decoding import loops
 
@@ -183,7 +183,7 @@ def test_an_importer_describes_a_graphs_own_suppression(tmp_path):
     level = Level(Columns(1, 40, 4).part(1), Columns(0, 40, 4), anchors=anchors)
     reading = Reading([level], "offsets", SIZE, y_first=True, variances=(0.1, 0.1, 0.2, 0.2))
     rules = Suppression(score=0.3, overlap=0.1, most=9, every_class=True)
-    endings.adopt(net._model, reading._replace(first_class=1, suppression=rules))
+    adopt_suppression(net._model, reading._replace(first_class=1, suppression=rules))
     rows = [
         [k, s[k], *about(*(a[:2] + 0.1 * d[:2] * a[2:]), *(a[2:] * np.exp(0.2 * d[2:])))]
         for a, d, s in zip(anchors, offsets, scores)

@@ -40,7 +40,7 @@ def native_description(random, folder):
         needed = {str(n): Filler(need.shape, 0.5, 0.4) for n, need in graph.parameters.items()}
         if sum(source.size for source in needed.values()) < 2**18:
             tensors = needed
-    container.write(folder / "m.timlcy", "model", native.VERSION, description, tensors)
+    container.write(folder / "m.timlcy", "model", native.MODEL_VERSION, description, tensors)
     return (folder / "m.timlcy",)
 
 

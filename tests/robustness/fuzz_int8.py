@@ -70,7 +70,7 @@ def annotations(random, folder):
             values = np.full(random.choice([tensors[name].shape, (2,), ()]), random.choice(REALS))
             dtype = random.choice(["float32", "float16", "int8"])
             tensors[name] = InMemory(values.astype(dtype), dtype)
-    container.write(folder / "m.timlcy", "model", native.VERSION, description, tensors)
+    container.write(folder / "m.timlcy", "model", native.MODEL_VERSION, description, tensors)
     return (folder / "m.timlcy",)
 
 

@@ -30,7 +30,7 @@ def write_native(path, shape, kind="ReLU", count=1, **settings):
     first["settings"]["shape"] = shape
     last |= {"kind": kind, "settings": settings}
     description["layers"] += [last | {"name": str(index)} for index in range(1, count)]
-    container.write(path, "model", native.VERSION, description, {})
+    container.write(path, "model", native.MODEL_VERSION, description, {})
 
 
 def onnx_constant_of_shape(*sizes):

@@ -9,6 +9,7 @@ import timlcy
 from timlcy import layers as L
 from timlcy._data.boxes.dataset import LabelledBoxes
 from timlcy._data.boxes.export import COUNTED, CROWD, DIFFICULT
+from timlcy._model.detectors import Detector
 from timlcy._tasks import task_of
 from timlcy._tasks.boxes.decoding import Found
 from timlcy._tasks.boxes.precision import AveragePrecision
@@ -20,7 +21,7 @@ PICTURE = [-1, 0, 0, 0, 1, 1]
 def detector(classes, size):
     layers = [L.Input((2, *size)), L.Conv(classes + 4, 1, name="out")]
     net = timlcy.Network(layers, batch_size=3, seed=1)
-    net._model.set_detector({"family": "timlcy"})
+    net._model.task_record = Detector(net._model.graph, {"family": "timlcy"})
     return net
 
 

@@ -14,14 +14,12 @@ FRAME = (np.arange(12 * 16 * 3) ** 2 % 251).astype(np.uint8).reshape(12, 16, 3)
 
 
 @pytest.mark.parametrize("family", ["timlcy", "graph"])
-def test_a_saved_detector_gives_its_boxes_and_is_for_no_older_reader(family, tmp_path):
+def test_a_saved_detector_gives_its_boxes_and_keeps_them_when_saved_again(family, tmp_path):
     expected = json.loads((FILES / "version2_boxes.json").read_text())[family]
     net = timlcy.load(FILES / f"version2_{family}_detector.timlcy")
     assert_same_boxes(net.detect(FRAME)[0], expected)
     net.save(tmp_path / "again.timlcy")
-    content = (tmp_path / "again.timlcy").read_bytes()
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    assert header["__metadata__"]["version"] == "2"
+    assert_same_boxes(timlcy.load(tmp_path / "again.timlcy").detect(FRAME)[0], expected)
 
 
 def test_a_box_lies_where_it_does_whatever_the_least_score():

@@ -32,7 +32,7 @@ def scores(net):
 
 
 def counts(net):
-    return dict(zip(net.classes, net._model.lessons.tensors["counts"].read().tolist()))
+    return dict(zip(net.classes, net._model.task_record.tensors["counts"].read().tolist()))
 
 
 def unit(x):
@@ -165,7 +165,7 @@ def test_lessons_travel_with_the_model_and_stay_on_the_disk(trunk, photos, tmp_p
     net.classes = ["sky", "grass", "red"]
     net.save(tmp_path / "half.timlcy", dtype="float16")
     half = timlcy.load(tmp_path / "half.timlcy")
-    assert not any(source.resident for source in half._model.lessons.tensors.values())
+    assert not any(source.resident for source in half._model.task_record.tensors.values())
     more = class_folders(tmp_path / "more", 1, ["red"], seed=40)
     for copy in (half, net.clone(), pickle.loads(pickle.dumps(net))):
         assert counts(timlcy.teach(copy, more)) == {"grass": 5, "red": 6, "sky": 5}

@@ -10,6 +10,7 @@ import numpy as np
 
 from timlcy._cli.printing import shape_text, table
 from timlcy._data.images.preprocessing import Framing
+from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model
 from timlcy._support import checks
 from timlcy._support.files import replacing
@@ -57,7 +58,7 @@ class _ClassAnswerer(Answerer):
 
     def answer(self, path: str, outputs: list[Floats]) -> Answer:
         best = self.task.ranking(self.task.decode(outputs)[0], self.options.top)
-        return self._with_oddness(best, outputs) if self.model.lessons else _ranked(best, {})
+        return self._with_oddness(best, outputs) if Lessons.of(self.model) else _ranked(best, {})
 
     def _with_oddness(self, best: Ranking, outputs: list[Floats]) -> Answer:
         from timlcy._tasks.taught import rankings

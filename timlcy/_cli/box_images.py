@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from timlcy._cli.label_images import OutputNames, class_colours
 from timlcy._data.images.decoding import pillow, read_image_and_size
-from timlcy._model.detectors import endings
+from timlcy._model.detectors import Detector, endings
 from timlcy._model.model import Model
 from timlcy._support.files import replacing
 from timlcy._support.log import log
@@ -25,7 +25,7 @@ _LONGEST_LABEL = 32
 def remark_on_plain_pixels(model: Model) -> None:
     """A graph with its own suppression needs no family, and so may lack its preprocessing."""
     is_scaled = model.input.scale != (1,) or model.graph.input.parameters
-    family = model.detector and model.detector["family"]
+    family = Detector.required(model).family
     if family == endings.FAMILY and not (is_scaled or model.preprocessing or model.input._integers):
         log.warning(
             "The file does not say how it takes its images, so it gets RGB from 0 to 255. If the "
@@ -37,7 +37,7 @@ class BoxWriter:
     def __init__(self, model: Model, folder: str, paths: list[str]) -> None:
         self._names = OutputNames(folder, paths, ["boxes"])
         self._numbers = {name: number for number, name in enumerate(model.classes or [])}
-        self._colours = class_colours(model.box_reading.classes).tolist()
+        self._colours = class_colours(Detector.required(model).reading.classes).tolist()
 
     def write(self, path: str, found: Sequence[Detection]) -> dict[str, str]:
         image, (rows, columns) = read_image_and_size(path, _LARGE)

@@ -11,7 +11,9 @@ from timlcy._cli import overwriting
 from timlcy._data.data import Data, open_data
 from timlcy._data.images import recipes
 from timlcy._data.readers.text import read_classes
+from timlcy._model.detectors import read_as
 from timlcy._model.from_layers import model_of
+from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model
 from timlcy._support.errors import ArgumentError
 from timlcy._support.types import Shape
@@ -53,8 +55,8 @@ def built_in(name: str, shape: Shape, classes: int) -> Model:
 def read_model(options: Namespace, input_shape: Shape | None) -> Model:
     constants = dict(options.constant)
     model = _formats.read(options.model, options.weights, input_shape, constants=constants)
-    model.read_as(options.task, options.detector)
-    if model.lessons:
+    read_as(model, options.task, options.detector)
+    if Lessons.of(model):
         overwriting.check_taught_model(options)
     return model
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from argparse import ArgumentParser, ArgumentTypeError
 
-from timlcy._support.types import DETECTORS, TASKS
+from timlcy._model.task_table import TASKS
+from timlcy._support.types import DETECTORS
 
 BUILT_IN = "lenet, cifar10_quick, alexnet, vgg16, squeezenet, mobilenet_v2, resnet18, scene"
 FILES = "hf-hub:timm/NAME, or a .timlcy, .tflite, .onnx or .prototxt file"

@@ -14,6 +14,7 @@ from timlcy._cli import load_options
 from timlcy._data.data import Data
 from timlcy._data.feed import DatasetFeed
 from timlcy._data.images import recipes
+from timlcy._model.detectors import Detector
 from timlcy._model.model import Model
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, DataError
@@ -46,7 +47,7 @@ def model_and_data(options: Namespace) -> tuple[Model, Data, Solver | None]:
         model, solver, lacks_mean = _from_caffe(options, data)
     else:
         model = _from_file(options, data)
-    if data.train._task == "boxes" and not model.detector:
+    if data.train._task == "boxes" and not Detector.of(model):
         raise DataError(
             f"{data._main._source} has boxes, and {options.model} is no detector. "
             "`timlcy finetune` puts a detection head on a pretrained classifier."

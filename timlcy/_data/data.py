@@ -21,12 +21,13 @@ from timlcy._data.readers.columns import OtherTaskError
 from timlcy._data.readers.labels import numbered
 from timlcy._data.readers.parts import WHOLE
 from timlcy._data.readers.text import read_classes
+from timlcy._model.task_table import TASKS
 from timlcy._support import checks
 from timlcy._support.errors import DataError
 from timlcy._support.files import PathLike, as_path
 from timlcy._support.log import log
 from timlcy._support.text import listed
-from timlcy._support.types import TASKS, Shape
+from timlcy._support.types import Shape
 
 HELD_OUT = 0.2
 _PROBED = 8

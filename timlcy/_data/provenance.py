@@ -6,6 +6,7 @@ import numpy as np
 
 from timlcy._data.dataset import Dataset
 from timlcy._data.fingerprints import BYTES, fingerprints
+from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model, TrainedOn
 
 _MOST_RECORDED = 256  # Of more images, a sample stands for all.
@@ -20,8 +21,8 @@ def record_training(model: Model, images: Dataset) -> None:
 
 def count_learnt(model: Model, images: Dataset) -> tuple[int, bool]:
     """How many of the images it was trained on or taught, and whether that is exact."""
-    if model.lessons and "fingerprints" in model.lessons.tensors:
-        kept = model.lessons.tensors["fingerprints"]
+    if (lessons := Lessons.of(model)) and "fingerprints" in lessons.tensors:
+        kept = lessons.tensors["fingerprints"]
         joined, total = kept.stored_span(0, kept.size).tobytes(), kept.size // BYTES
     elif model.trained_on:
         total, joined = model.trained_on

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from timlcy._formats import container
+from timlcy._formats import container, metadata
+from timlcy._formats.upgrade import MODEL_VERSION, upgraded_model
 from timlcy._model.graph import Graph
-from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model
 from timlcy._storage.sources import InMemory, Source
 from timlcy._storage.store import Store
@@ -22,9 +22,6 @@ from timlcy.layers._base import KINDS
 if TYPE_CHECKING:
     from timlcy._storage.narrow import Quantized
 
-VERSION = 2  # The newest. It is written only where a reader of the first would miss something.
-_FIRST_PREPROCESSING = {"resize", "crop", "bgr"}
-_LESSONS = "lessons/"  # Before the name of each of their tensors.
 _SCALES, _ZERO_POINTS = "{}/scales", "{}/zero_points"  # Of an int8 parameter.
 
 
@@ -43,18 +40,18 @@ def describe(model: Model) -> dict[str, Any]:
         for node in graph.nodes.values()
     ]
     axes = {name: source.axis for name, source in _int8_parameters(model).items()}
-    more = {"int8_axes": axes, "lessons": model.lessons and model.lessons.record()}
     return {
         "layers": layers,
         "outputs": graph.outputs,
         "resizable": graph.resizable,
         "mixes_samples": graph.mixes_samples,
-        **model.metadata(),
+        **metadata.describe(model),
         "untrained": model.untrained,
-    } | {key: value for key, value in more.items() if value}
+    } | ({"int8_axes": axes} if axes else {})
 
 
-def rebuild(description: dict[str, Any], tensors: dict[str, Source]) -> Model:
+def rebuild(description: dict[str, Any], tensors: dict[str, Source], version: int) -> Model:
+    description = upgraded_model(description, version)
     graph, store = Graph(), Store()
     for entry in description["layers"]:
         if entry["kind"] not in KINDS:
@@ -70,11 +67,7 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Source]) -> Model:
     graph.mixes_samples = bool(description["mixes_samples"])
     if "int8_axes" in description:
         tensors = _with_scales(tensors, description["int8_axes"])
-    kept = {}
-    if "lessons" in description:
-        kept = {k.removeprefix(_LESSONS): v for k, v in tensors.items() if k.startswith(_LESSONS)}
-        tensors = {k: v for k, v in tensors.items() if not k.startswith(_LESSONS)}
-    if unmatched := graph.parameters.keys() ^ tensors.keys():
+    if unmatched := graph.parameters.keys() - tensors.keys():
         raise FormatError(f"its layers and tensors differ in {listed(unmatched)}")
     for name in graph.parameters:
         if tensors[name].dtype == "int8" and name not in description.get("int8_axes", ()):
@@ -83,12 +76,14 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Source]) -> Model:
 
     model = Model(graph, store)
     model.fill_missing()
-    model.take_metadata(description)
+    metadata.apply(model, description, tensors)
+    if (
+        unmatched := tensors.keys()
+        - graph.parameters.keys()
+        - metadata.record_tensors(model).keys()
+    ):
+        raise FormatError(f"its layers and tensors differ in {listed(unmatched)}")
     model.untrained = bool(description["untrained"])
-    if "lessons" in description:
-        record = description["lessons"]
-        layers = (graph[record[key]].name for key in ("features", "oddness"))
-        model.lessons = Lessons(next(layers), next(layers), dict(record["reading"]), kept)
     return model
 
 
@@ -135,16 +130,12 @@ def tensors_of(model: Model) -> dict[str, Source]:
         if taken := more.keys() & tensors.keys():
             raise UnsupportedError(f"a parameter is named {listed(taken)}, as int8 scales are")
         tensors |= more
-    if model.lessons:
-        tensors |= {_LESSONS + name: source for name, source in model.lessons.tensors.items()}
+    tensors |= metadata.record_tensors(model)
     return dict(sorted(tensors.items(), key=lambda item: -ITEM_BYTES[item[1].dtype]))
 
 
 def _file_content(model: Model) -> tuple[str, int, dict[str, Any], dict[str, Source]]:
-    tensors = tensors_of(model)
-    is_narrow = model.graph.is_quantized or any(s.dtype != "float32" for s in tensors.values())
-    has_more = model.lessons or model.detector or model.preprocessing.keys() - _FIRST_PREPROCESSING
-    return "model", VERSION if is_narrow or has_more else 1, describe(model), tensors
+    return "model", MODEL_VERSION, describe(model), tensors_of(model)
 
 
 def write(model: Model, path: PathLike) -> None:
@@ -156,8 +147,8 @@ def file_size(model: Model, path: PathLike) -> int:
 
 
 def read(path: PathLike) -> Model:
-    _, description, tensors = container.read(path, "model", VERSION)
+    version, description, tensors = container.read(path, "model", MODEL_VERSION)
     try:
-        return rebuild(description, tensors)
+        return rebuild(description, tensors, version)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         raise FormatError(f"{path} does not describe a valid network: {error}") from None

@@ -1,25 +1,48 @@
-"""What `teach` keeps in a model. It stays in the file, since only the next lesson reads it."""
+"""The statistics that `teach` keeps in a model, so that the next lesson can add to them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from timlcy._storage.sources import Source
+from timlcy._model.task_record import TaskRecord
+
+if TYPE_CHECKING:
+    from timlcy._model.graph import Graph
+    from timlcy._storage.sources import Source
 
 UNKNOWN = "unknown"  # The answer for an image whose oddness is above 1.
 SHARPNESS = 8  # The logit of that answer is this times (oddness - 1).
 
 
-class Lessons(NamedTuple):
-    features: str  # The layer whose outputs were summed.
-    oddness: str  # The layer that gives an image's oddness. It runs only where it is asked for.
-    reading: dict[str, Any]  # The input shape and preprocessing with which the images were read.
-    tensors: Mapping[str, Source]
+class Lessons(TaskRecord):
+    """Its tensors stay in the model's file, since only the next lesson reads them."""
 
-    def __deepcopy__(self, memo: object) -> Lessons:
-        """It never changes, and its tensors may lie in an open file."""
-        return self
+    key, describes_weights = "lessons", True
 
-    def record(self) -> dict[str, Any]:
-        return {key: value for key, value in self._asdict().items() if key != "tensors"}
+    def __init__(
+        self,
+        features: str,
+        oddness: str | None,
+        reading: Mapping[str, Any],
+        tensors: Mapping[str, Source],
+    ) -> None:
+        self.features = features  # The layer whose outputs were summed.
+        self.oddness = oddness  # The layer that gives an image's oddness. It runs only on demand.
+        self.reading = dict(reading)  # The input shape and preprocessing that the images had.
+        self.tensors = tensors
+
+    @classmethod
+    def from_json(
+        cls, graph: Graph, content: Mapping[str, Any], tensors: Mapping[str, Source]
+    ) -> Lessons:
+        oddness = content["oddness"] and graph[content["oddness"]].name
+        return cls(graph[content["features"]].name, oddness, content["reading"], tensors)
+
+    def to_json(self) -> Mapping[str, Any]:
+        return {"features": self.features, "oddness": self.oddness, "reading": self.reading}
+
+    def carried_over(self, old: Graph, new: Graph) -> Lessons | None:
+        """Lessons last as long as the head that they made."""
+        head = {self.features, self.oddness or self.features, *old.outputs}
+        return self if head <= new.nodes.keys() else None

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from timlcy._model.graph import Graph
-from timlcy._model.lessons import Lessons
 from timlcy._model.outputs import Output, carried_over, infer
+from timlcy._model.task_record import TaskRecord
+from timlcy._model.task_table import RAW, TASKS
 from timlcy._storage.sources import Source
 from timlcy._storage.store import Store
 from timlcy._support import checks
 from timlcy._support.errors import ShapeError, UnsupportedError
-from timlcy._support.types import TASKS, Array, Shape
+from timlcy._support.types import Array, Shape
 from timlcy.layers._arithmetic import ArgMax
 from timlcy.layers._input import Input
-
-if TYPE_CHECKING:
-    from timlcy._model.detectors.listing import Listing
-    from timlcy._model.detectors.reading import Reading
 
 
 class TrainedOn(NamedTuple):
@@ -34,8 +31,8 @@ class _Labels:
 
     classes: list[str] | None = None
     ignore_label: int | None = None
-    lessons: Lessons | None = None
     trained_on: TrainedOn | None = None
+    trained_since_record = False  # A task record that describes the weights is then out of date.
 
 
 class Model:
@@ -45,8 +42,7 @@ class Model:
         self.preprocessing: dict[str, Any] = {}
         self._labels = _Labels()
         self._outputs: list[Output] | None = None
-        self.detector: Mapping[str, Any] | None = None  # See `detectors`.
-        self._box_reading: Reading | None = None
+        self._task_record: TaskRecord | None = None
 
     @property
     def classes(self) -> list[str] | None:
@@ -65,14 +61,26 @@ class Model:
         self._labels.ignore_label = label
 
     @property
-    def lessons(self) -> Lessons | None:
-        """They go with the head that they made."""
-        lessons = self._labels.lessons
-        return lessons if lessons and lessons.oddness in self.graph.nodes else None
+    def task_record(self) -> TaskRecord | None:
+        """What the task keeps beside the graph, such as a detector's family or taught sums."""
+        record = self._task_record
+        is_outdated = record and record.describes_weights and self._labels.trained_since_record
+        return None if is_outdated else record
 
-    @lessons.setter
-    def lessons(self, lessons: Lessons | None) -> None:
-        self._labels.lessons = lessons
+    @task_record.setter
+    def task_record(self, record: TaskRecord | None) -> None:
+        if self._task_record and self._task_record.task:
+            self._outputs = None
+        self._task_record = record
+        if record and record.describes_weights:
+            self._labels.trained_since_record = False
+        if record and record.task:  # The first output then stands for all.
+            first, *others = (output.as_task(RAW) for output in self.outputs)
+            self._outputs = [first._replace(task=record.task), *others]
+
+    @property
+    def lessons(self) -> TaskRecord | None:
+        return self.task_record if self.task_record and self.task_record.describes_weights else None
 
     @property
     def trained_on(self) -> TrainedOn | None:
@@ -88,10 +96,15 @@ class Model:
             self._outputs = infer(self.graph)
         return self._outputs
 
+    @outputs.setter
+    def outputs(self, outputs: list[Output]) -> None:
+        self._outputs = outputs
+
     def class_count(self, output: Output) -> int:
-        """A single score stands for two classes: it is that of the second."""
-        if output.task == "boxes":
-            return self.box_reading.classes
+        """How many classes an output tells apart. A single score is that of the second of two."""
+        record = self.task_record
+        if record and record.class_count and output.task == record.task:
+            return record.class_count
         node = self.graph[output.name]
         while output.scores == "indices" and node.inputs:
             source = self.graph[node.inputs[0]]
@@ -101,22 +114,22 @@ class Model:
         return max(output.width, 2)
 
     def task_of(self, output: Output) -> str:
-        """Names for its classes turn a guess into a fact."""
+        """An output's task. A guessed one counts only once its classes have names."""
         named = self.classes and len(self.classes) == self.class_count(output)
         settled = output.basis != "guess" or (named and output.fits(output.task))
-        return output.task if settled else "values"
+        return output.task if settled else RAW
 
     def main_output(self, *, guessing: bool = False) -> Output | None:
         """The output that says what an image shows, if any does."""
-        usable = [output for output in self.outputs if self.task_of(output) != "values"]
+        usable = [output for output in self.outputs if self.task_of(output) != RAW]
         if guessing and not usable and len({output.shape for output in self.outputs}) == 1:
-            usable = [o for o in self.outputs if o.task != "values" and o.fits(o.task)]
+            usable = [o for o in self.outputs if o.task != RAW and o.fits(o.task)]
         return max(usable, key=self._rank, default=None)
 
     @property
     def task(self) -> str:
         output = self.main_output()
-        return output.task if output else "values"
+        return output.task if output else RAW
 
     def scored_output(self) -> Output:
         """The main output, for a caller whose labels or names say that there is one."""
@@ -125,8 +138,6 @@ class Model:
         raise self.not_scores_error()
 
     def not_scores_error(self) -> UnsupportedError:
-        if self.detector:
-            return UnsupportedError("this model finds boxes, not one class. Use Network.detect.")
         shapes = ", ".join(str(output.shape[1:] or output.shape) for output in self.outputs)
         return UnsupportedError(
             f"this model's outputs, of shape {shapes}, are not scores of classes, as far as its "
@@ -142,13 +153,12 @@ class Model:
 
     def set_task(self, task: str) -> None:
         """Say what the main output means. No other output then outranks it."""
-        if checks.choice("task", task, TASKS) == "boxes":
-            self.set_detector(self.detector)
-            return
-        if self.detector:
-            self.detector = self._box_reading = self._outputs = None
+        if (record := self.task_record) and record.task:
+            if record.task == task:
+                return
+            self.task_record = None
         outputs = self.outputs
-        if task == "values":
+        if checks.choice("task", task, TASKS) == RAW:
             self._outputs = [output.as_task(task) for output in outputs]
             return
         fitting = [output for output in outputs if output.fits(task)] or outputs
@@ -162,91 +172,21 @@ class Model:
             for o in outputs
         ]
 
-    def read_as(self, task: str | None, family: str | None) -> None:
-        """What the user says of the outputs, if anything."""
-        if family is not None:
-            from timlcy._model import detectors
-
-            detectors.set_family(self, family)
-        if task is not None:
-            self.set_task(task)
-
-    def set_detector(self, record: Mapping[str, Any] | None) -> None:
-        """The first output then stands for all, from which the boxes are read together."""
-        from timlcy._model import detectors
-
-        self._box_reading, self.detector = detectors.reading(self.graph, record), record
-        first, *others = (output.as_task("values") for output in self.outputs)
-        self._outputs = [first._replace(task="boxes"), *others]
-
-    @property
-    def box_reading(self) -> Reading:
-        """For a model that is no detector, the error names the families that would fit."""
-        if self._box_reading is None:
-            self.set_detector(self.detector)
-        assert self._box_reading
-        return self._box_reading
-
-    @property
-    def listing(self) -> Listing | None:
-        """For a detector whose file lists its boxes, what `predict` gives."""
-        if not self.detector or "listing" not in self.detector:
-            return None
-        from timlcy._model.detectors.listing import Listing
-
-        return Listing(**self.detector["listing"])
-
     def mark_trained(self) -> None:
-        """Training an output on labels shows that it was meant to give classes."""
-        self.store.untrained, self.lessons = False, None
+        """Note that the weights were trained. That also settles each output's guessed task."""
+        self.store.untrained, self._labels.trained_since_record = False, True
         if any(output.basis == "guess" for output in self.outputs):
             self._outputs = [
                 o._replace(basis="user") if o.basis == "guess" and o.fits(o.task) else o
                 for o in self.outputs
             ]
 
-    def metadata(self) -> dict[str, Any]:
-        """All that a file records beside the graph and its parameters, as JSON values."""
-        data = self.trained_on
-        more = {
-            "detector": self.detector,
-            "trained_on": data and {"images": data.images, "fingerprints": data.fingerprints.hex()},
-        }
-        return {
-            "classes": self.classes,
-            "preprocessing": self.preprocessing,
-            "ignore_label": self.ignore_label,
-            "tasks": [output.record() for output in self.outputs],
-        } | {key: value for key, value in more.items() if value}
-
-    def take_metadata(self, metadata: Mapping[str, Any]) -> None:
-        classes, ignored = metadata["classes"], metadata["ignore_label"]
-        self.classes = None if classes is None else [str(name) for name in classes]
-        self.preprocessing = dict(metadata["preprocessing"])
-        if ignored is not None:
-            self.ignore_label = checks.integer("the ignored label", ignored, -(2**31))
-        if data := metadata.get("trained_on"):
-            images = checks.integer("the count of training images", data["images"])
-            self.trained_on = TrainedOn(images, bytes.fromhex(data["fingerprints"]))
-        # The first files have no tasks, and another tool may have edited an export's outputs.
-        if len(records := metadata.get("tasks", ())) == len(self.graph.outputs):
-            self._outputs = [
-                Output.from_record(self.graph, name, record)
-                for name, record in zip(self.graph.outputs, records)
-            ]
-            if metadata.get("detector"):
-                self.set_detector(metadata["detector"])
-
-    def _on(self, graph: Graph) -> Model:
-        model = copy.copy(self)
+    def on_graph(self, graph: Graph) -> Model:
+        """A model with this graph on the same weights, and with all that still holds for it."""
+        model, record = copy.copy(self), self.task_record
         model.graph = graph
-        if not self.detector:
-            model._outputs = self._outputs and carried_over(self._outputs, graph)
-            return model
-        model.detector = model._box_reading = model._outputs = None
-        before, after = ([g[name].shape for name in g.outputs] for g in (self.graph, graph))
-        if graph.outputs == self.graph.outputs or before == after:  # Resized, or renamed.
-            model.set_detector(self.detector)
+        model._outputs = self._outputs and carried_over(self._outputs, graph)
+        model.task_record = record and record.carried_over(self.graph, graph)
         return model
 
     @property
@@ -285,7 +225,7 @@ class Model:
 
     def with_graph(self, graph: Graph, values: Mapping[str, Source | Array] = {}) -> Model:
         """A model with this graph, and the parameters that it names: `values`, or else copies."""
-        model = self._on(graph)
+        model = self.on_graph(graph)
         model._labels = copy.deepcopy(self._labels)
         model.store = self.store.copy(graph.parameters.keys() - values.keys())
         for name, value in values.items():
@@ -335,7 +275,7 @@ class Model:
             )
         layer = Input._from_settings(self.input._settings() | {"shape": shape})
         try:
-            model = self._on(self.graph.rebuilt({self.graph.input.name: layer}))
+            model = self.on_graph(self.graph.rebuilt({self.graph.input.name: layer}))
             model.fill_missing()
         except ShapeError as error:
             raise ShapeError(

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 from timlcy._model.graph import Graph
 from timlcy._model.scores import trace_scores
+from timlcy._model.task_table import RAW, TASKS
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError
-from timlcy._support.types import TASKS, Shape
+from timlcy._support.types import Shape
 
 SCORES = ("logits", "softmax", "sigmoid", "indices")
 # Raw scores on a map much coarser than the image are more often features, or a detector's grid.
 _COARSEST_STRIDE = 8
-_NEEDS = {"classes": "image", "labels": "image", "label_map": "pixel"}
+_PLACE_AXES = {"image": 0, "pixel": 2}
 
 
 class Output(NamedTuple):
@@ -48,15 +49,15 @@ class Output(NamedTuple):
         return tuple(others) if math.prod(others) > 1 else ()
 
     def fits(self, task: str) -> bool:
-        if task == "values":
+        if task == RAW:
             return True
         by_image = math.prod(self.shape) % (self.batch * self.width) == 0
-        return by_image and len(self.size) == {"image": 0, "pixel": 2}.get(_NEEDS.get(task, ""))
+        return by_image and len(self.size) == _PLACE_AXES.get(TASKS[task].scores_each or "")
 
     def as_task(self, task: str) -> Output:
         if not self.fits(task):
             raise ArgumentError(
-                f"the task {task} needs scores for each {_NEEDS[task]}, but the output "
+                f"the task {task} needs scores for each {TASKS[task].scores_each}, but the output "
                 f"{self.name!r} has the shape {self.shape[1:]}. Choose another task."
             )
         return self._replace(task=task, basis="user")
@@ -86,7 +87,7 @@ def infer(graph: Graph) -> list[Output]:
         several = trace.scores == "sigmoid" and output.width > 1
         task = "label_map" if output.size else "labels" if several else "classes"
         if trace.kind == "values" or not shape or math.prod(shape) % (output.batch * output.width):
-            output = output._replace(task="values")
+            output = output._replace(task=RAW)
         else:
             plain = trace.kind == "log_softmax" or _is_plain(graph, output)
             settled = trace.kind != "other" and output.fits(task) and plain

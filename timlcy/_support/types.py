@@ -22,5 +22,4 @@ ITEM_BYTES: dict[DType, int] = {
     "uint8": 1,
 }
 
-TASKS = ("classes", "labels", "label_map", "boxes", "values")  # What an output can mean.
 DETECTORS = ("yolov5", "yolov8", "yolox", "nanodet", "picodet", "yunet", "ultraface")

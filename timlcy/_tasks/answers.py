@@ -48,6 +48,8 @@ def classify(session: Session, images: Any, bgr: bool, top: int) -> list[Ranking
             "this model labels every pixel, so an image has no one class. Use Network.predict, "
             "or `timlcy predict`, which writes label maps."
         )
+    if model.task == "boxes":
+        raise UnsupportedError("this model finds boxes, not one class. Use Network.detect.")
     if not isinstance(task, Classes):
         raise model.not_scores_error()
     return answers(session, images, bgr, lambda outputs: task.rankings(outputs, top))

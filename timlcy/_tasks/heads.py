@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from timlcy._model.graph import Graph
+from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model
 from timlcy._model.outputs import Output
 from timlcy._storage.sources import Filler
@@ -57,14 +58,14 @@ def _append(graph: Graph, layer: Layer, stem: str) -> str:
 
 def _bare(model: Model, graph: Graph) -> Model:
     trunk = model.with_graph(graph)
-    trunk.classes = trunk.ignore_label = trunk.lessons = trunk.trained_on = None
+    trunk.classes = trunk.ignore_label = trunk.task_record = trunk.trained_on = None
     return trunk
 
 
 def trunk_graph(model: Model) -> Graph:
     """The graph up to the features that its head was given, as few for an image as will do."""
-    if model.lessons:
-        return model.graph.rebuilt(outputs=[model.lessons.features])
+    if lessons := Lessons.of(model):
+        return model.graph.rebuilt(outputs=[lessons.features])
     is_regression = [output.task for output in model.outputs] == ["values"]
     output = model.outputs[0] if is_regression else model.scored_output()
     head = _old_head(model, output)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from timlcy._model.lessons import SHARPNESS, UNKNOWN
+from timlcy._model.lessons import SHARPNESS, UNKNOWN, Lessons
 from timlcy._model.model import Model
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._runtime.session import Session
@@ -29,17 +29,17 @@ def embed(session: Session, images: Any, bgr: bool) -> Floats:
 
 
 def _features(model: Model) -> Model:
-    return model._on(heads.trunk_graph(model))
+    return model.on_graph(heads.trunk_graph(model))
 
 
 def with_oddness(model: Model) -> Model:
     """On the same weights, with the oddness as a last output."""
-    if not model.lessons:
+    if not ((lessons := Lessons.of(model)) and lessons.oddness):
         raise UnsupportedError(
             "only a model that `teach` made knows how odd an image is, until it is trained, "
             "quantised or exported. Teach this one its images with `timlcy teach`."
         )
-    return model._on(model.graph.rebuilt(outputs=[*model.graph.outputs, model.lessons.oddness]))
+    return model.on_graph(model.graph.rebuilt(outputs=[*model.graph.outputs, lessons.oddness]))
 
 
 @explaining_no_memory("measuring oddness")

@@ -57,10 +57,10 @@ def run(options: Namespace) -> None:
     feed = DatasetFeed(model, samples, task.labelling(samples))
     if options.plot is not None and samples._task in ("labels", "values"):
         raise ArgumentError(f"there is no confusion to draw for {task.gives}; leave --plot out")
-    if options.mistakes is not None and model.detector:
+    if options.mistakes is not None and model.task == "boxes":
         raise ArgumentError("--mistakes is not for boxes; `timlcy predict --out` draws them")
     learnt = reports.remark_on_learnt_images(model, samples)
-    if model.detector:
+    if model.task == "boxes":
         from timlcy._cli import box_report
 
         return box_report.evaluate(net._session, feed, options)

@@ -103,7 +103,7 @@ def _describe(model: Model) -> dict[str, Any]:
     mean = model.store[name].read() if (name := graph.input.parameters.get("mean")) else None
     scaling = {"mean": "an image" if mean.ndim > 1 else mean.tolist()} if mean is not None else {}
     scaling |= {"scale": list(model.input.scale)} if model.input.scale != (1,) else {}
-    lessons = model.lessons.tensors if model.lessons else {}
+    lessons = model.task_record.tensors if model.task_record else {}
     return {
         "input_shape": model.input.shape,
         "outputs": {name: graph[name].shape[1:] for name in graph.outputs},

@@ -63,13 +63,14 @@ def add_options(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     from timlcy._cli import load_options
     from timlcy._cli.answers import ANSWERERS
+    from timlcy._model.lessons import Lessons
     from timlcy._network import Network
     from timlcy._support import checks
 
     checks.integer("--top", options.top)
     paths = [] if _reads_frames(options) else _expanded(options.images)
     model = load_options.named_model(options)
-    if model.lessons or options.unknown:
+    if Lessons.of(model) or options.unknown:
         from timlcy._tasks.taught import with_oddness
 
         model = with_oddness(model)

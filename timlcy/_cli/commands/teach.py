@@ -39,6 +39,7 @@ def run(options: Namespace) -> None:
 
 def planned(options: Namespace) -> Lesson:
     from timlcy._cli import load_options, overwriting
+    from timlcy._model.lessons import Lessons
     from timlcy._support.errors import ArgumentError
     from timlcy._support.files import check_writable, identity
     from timlcy._training.fleet import joined
@@ -56,7 +57,7 @@ def planned(options: Namespace) -> Lesson:
     data = open_lesson(options.data, classes=options.classes, ignore_label=options.ignore_label)
     overwriting.check_data(options, data._files())
     model = load_options.model_file(options)
-    if saves and not model.lessons and identity(options.out) == identity(options.model):
+    if saves and not Lessons.of(model) and identity(options.out) == identity(options.model):
         raise ArgumentError(
             f"{options.model} was not made by `teach`, so its own classes would be lost; "
             "give --out another file"

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from timlcy._data.images.preprocessing import Layout, input_layout
+from timlcy._model.detectors import Detector
 from timlcy._model.model import Model
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, ShapeError
@@ -100,7 +101,7 @@ def _with_integer_input(
 
 def _gives_one_class(model: Model) -> bool:
     """A centre crop suits a classifier, but a detector or a segmenter must see the edges too."""
-    return not model.detector and any(not output.size for output in model.outputs)
+    return not Detector.of(model) and any(not output.size for output in model.outputs)
 
 
 def with_scaling(model: Model, mean: ArrayLike | None, scale: ArrayLike | None) -> Model:
@@ -167,8 +168,8 @@ def is_raw(model: Model) -> bool:
 
 def name_classes(model: Model, names: list[str], source: object) -> None:
     count = model.class_count(model.scored_output())
-    if model.detector:
-        background = model.box_reading.first_class  # A list may name it or not.
+    if detector := Detector.of(model):
+        background = detector.reading.first_class  # A list may name it or not.
         names = ["background"] * background + names if len(names) == count - background else names
     if len(names) != count:
         raise ArgumentError(

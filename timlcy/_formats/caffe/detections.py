@@ -32,7 +32,7 @@ _CODE_TYPES = ("", "CORNER", "CENTER_SIZE", "CORNER_SIZE")
     bottoms=(3, 4),  # A fourth is the image, to draw on.
 )
 def _detection_output(layer: Conversion) -> None:
-    from timlcy._model.detectors import endings
+    from timlcy._model.detectors import adopt_suppression
     from timlcy._model.detectors.outputs import Outputs
     from timlcy._model.detectors.reading import Coding, Columns, Level, Reading
 
@@ -88,7 +88,7 @@ def _detection_output(layer: Conversion) -> None:
     preprocessing = _preprocessing(transform)
 
     def adopt(model: Model) -> None:
-        endings.adopt(model, reading)
+        adopt_suppression(model, reading)
         if model.input._channels == 3:  # SSD's data layer decodes its images with OpenCV.
             model.preprocessing["bgr"] = True
         if not model.graph.input.parameters and model.input.scale == (1,):

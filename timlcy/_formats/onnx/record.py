@@ -10,8 +10,10 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
+from timlcy._formats import metadata
 from timlcy._formats.importing.quantized import quantization_of
 from timlcy._formats.importing.values import Known
+from timlcy._formats.upgrade import MODEL_VERSION, upgraded_model
 from timlcy._model.model import Model
 from timlcy._primitives.quantization import Quantization
 from timlcy._support.errors import FormatError
@@ -22,7 +24,6 @@ from timlcy.layers._input import Input
 from timlcy.layers._norm import BatchNorm
 
 KEY = b"timlcy"
-VERSION = 1
 
 
 def describe(model: Model, labels: Mapping[str, str]) -> bytes:
@@ -34,8 +35,8 @@ def describe(model: Model, labels: Mapping[str, str]) -> bytes:
         if isinstance(node.layer, _Cost) and node.name in graph.outputs
     }
     note = {
-        "version": VERSION,
-        **model.metadata(),
+        "version": MODEL_VERSION,
+        **metadata.describe(model, with_tensors=False),
         "integers": layer._integers is not None,
         "mean": layer._mean_shape is not None,
         "scale": layer.scale != (1,),
@@ -72,8 +73,10 @@ class Record:
         notes = [entry.value for entry in message.metadata_props if entry.key == KEY]
         self.present = bool(notes)
         self.note = json.loads(notes[0]) if notes else {}
-        if self.note.get("version", VERSION) > VERSION:
+        version = self.note.get("version", MODEL_VERSION)
+        if version > MODEL_VERSION:
             raise FormatError("it was exported by a newer timlcy; upgrade this one")
+        self.note = upgraded_model(self.note, version)
 
     def input_layer(
         self, graph: Any, name: bytes, shape: Shape, scope: Mapping[bytes, Any]
@@ -146,5 +149,5 @@ class Record:
                 False,
             ):
                 graph.nodes[name] = node._replace(layer=cost)
-        model.take_metadata(self.note)
+        metadata.apply(model, self.note)
         return model

@@ -175,7 +175,7 @@ class Ending:
 
     def adopt(self, model: Model, limits: Sequence[Value], producer: str) -> None:
         """The model has `outputs`, and `limits` are the values of those names."""
-        from timlcy._model.detectors import endings
+        from timlcy._model.detectors import adopt_suppression
         from timlcy._model.detectors.outputs import Outputs
         from timlcy._model.detectors.reading import Columns, Level, Reading, Suppression
 
@@ -226,7 +226,7 @@ class Ending:
             suppression=rules._replace(most=checks.integer("the most boxes", int(most))),
             class_count=count,
         )
-        endings.adopt(model, reading)
+        adopt_suppression(model, reading)
 
 
 def _class_count(graph: Graph, name: str) -> int:

@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from timlcy._formats.tflite.contents import Contents
 from timlcy._formats.tflite.flatbuffer import BYTE, FlatBuffer, Table
+from timlcy._model.detectors import Detector
 from timlcy._model.model import Model
 from timlcy._support.errors import FormatError
 from timlcy._support.log import log
@@ -45,10 +46,10 @@ def adopt(model: Model, contents: Contents, image: int, sources: Sequence[int | 
     lists = {place: name for place, entry in enumerate(outputs) if (name := _label_file(entry))}
     if model.classes or not lists:
         return
-    if model.detector:
-        _name_classes(model, files, next(iter(lists.values())), model.box_reading.classes)
+    if detector := Detector.of(model):
+        _name_classes(model, files, next(iter(lists.values())), detector.reading.classes)
     for output, source in zip(model.outputs, sources):
-        if source in lists and not model.detector and output == model.main_output(guessing=True):
+        if source in lists and not detector and output == model.main_output(guessing=True):
             _name_classes(model, files, lists[source], model.class_count(output))
 
 
@@ -93,7 +94,11 @@ def _name_classes(model: Model, files: _Zip, name: str, count: int) -> None:
         log.warning("The model's labels, %s, are missing from its end. Classes go by number.", name)
         return
     labels = [line.strip() for line in files.text(name).rstrip().split("\n")]
-    if model.detector and len(labels) == count + 1 and labels[0].strip("_").lower() in _BACKGROUND:
+    if (
+        Detector.of(model)
+        and len(labels) == count + 1
+        and labels[0].strip("_").lower() in _BACKGROUND
+    ):
         del labels[0]
     if (len(labels), count) == (1, 2):  # One score, as of a mask, tells two classes apart.
         labels.insert(0, "background")

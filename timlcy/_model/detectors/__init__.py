@@ -1,6 +1,6 @@
 """The families of detectors: how each takes its images, and where its boxes are.
 
-A model's `detector` is a record of JSON values: the "family", and what else that one's layout needs
+A `Detector`'s settings are JSON values: the "family", and what else that one's layout needs
 to know. To add a family, add a row here, and a layout to `layouts` if none fits.
 """
 
@@ -10,8 +10,10 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from timlcy._model.detectors import endings, layouts
+from timlcy._model.detectors.listing import Listing
 from timlcy._model.detectors.outputs import Outputs
 from timlcy._model.detectors.reading import Reading
+from timlcy._model.task_record import TaskRecord
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, FormatError
 from timlcy._support.types import DETECTORS
@@ -19,6 +21,7 @@ from timlcy._support.types import DETECTORS
 if TYPE_CHECKING:
     from timlcy._model.graph import Graph
     from timlcy._model.model import Model
+    from timlcy._storage.sources import Source
 
 Record = Mapping[str, Any]
 OWN = "timlcy"  # The family of the heads that `finetune` makes.
@@ -47,15 +50,61 @@ FAMILIES = {
 }
 
 
-def reading(graph: Graph, record: Record | None) -> Reading:
-    if not record:
+class Detector(TaskRecord):
+    """A detector's task record: its family, and where the boxes lie in this graph's outputs."""
+
+    key, task = "detector", "boxes"
+
+    def __init__(self, graph: Graph, settings: Record) -> None:
+        self.settings, self.family = settings, settings["family"]
+        if self.family not in FAMILIES:
+            raise FormatError(
+                f"this timlcy knows no detector of the family {self.family!r}; upgrade it"
+            )
+        reading = FAMILIES[self.family].layout(Outputs(graph), settings)
+        if not reading:
+            raise ArgumentError(
+                f"{_subject(graph)} are not those of {self.family}. {advice(graph)}"
+            )
+        self.reading, self.class_count = reading, reading.classes
+        # What `predict` gives, for a file that lists its boxes.
+        self.listing = Listing(**settings["listing"]) if "listing" in settings else None
+
+    @classmethod
+    def required(cls, model: Model) -> Detector:
+        """The model's record. For a model that is no detector, the error names what would fit."""
+        if detector := cls.of(model):
+            return detector
+        graph = model.graph
         raise ArgumentError(f"{_subject(graph)} do not say how to read boxes. {advice(graph)}")
-    name = record["family"]
-    if name not in FAMILIES:
-        raise FormatError(f"this timlcy knows no detector of the family {name!r}; upgrade it")
-    if found := FAMILIES[name].layout(Outputs(graph), record):
-        return found
-    raise ArgumentError(f"{_subject(graph)} are not those of {name}. {advice(graph)}")
+
+    @classmethod
+    def from_json(cls, graph: Graph, content: Record, tensors: Mapping[str, Source]) -> Detector:
+        return cls(graph, content)
+
+    def to_json(self) -> Record:
+        return self.settings
+
+    def carried_over(self, old: Graph, new: Graph) -> Detector | None:
+        """A detector stays one when its input is resized or its outputs are renamed."""
+        before, after = ([g[name].shape for name in g.outputs] for g in (old, new))
+        is_same = new.outputs == old.outputs or before == after
+        return Detector(new, self.settings) if is_same else None
+
+
+def adopt_suppression(model: Model, reading: Reading, listing: Listing | None = None) -> None:
+    """Make the model a detector whose graph ended in its own suppression; see `endings`."""
+    model.task_record = Detector(model.graph, endings.settings(reading, listing))
+
+
+def read_as(model: Model, task: str | None, family: str | None) -> None:
+    """Apply what the user says of the outputs, if anything."""
+    if family is not None:
+        set_family(model, family)
+    if task == Detector.task:
+        Detector.required(model)
+    elif task is not None:
+        model.set_task(task)
 
 
 def fitting(graph: Graph) -> list[str]:
@@ -85,13 +134,14 @@ def _subject(graph: Graph) -> str:
 
 def set_family(model: Model, name: str, **settings: Any) -> None:
     """Read the model as one of this family, and give it the family's preprocessing."""
-    if model.detector and model.detector["family"] == name:
+    detector = Detector.of(model)
+    if detector and detector.family == name:
         return  # What was saved with it holds.
     usual = dict(FAMILIES[checks.choice("detector", name, DETECTORS)].preprocessing)
     # A graph that says where its boxes are still does not say how it takes its images.
-    if not model.detector or model.detector["family"] != endings.FAMILY:
-        model.set_detector({"family": name, **settings})
-    if model.box_reading.stretches:
+    if not detector or detector.family != endings.FAMILY:
+        model.task_record = detector = Detector(model.graph, {"family": name, **settings})
+    if detector.reading.stretches:
         del usual["fit"], usual["pad"]
     if model.input.scale != (1,) or model.graph.input.parameters:  # The user chose its colours.
         usual = {key: usual[key] for key in ("fit", "pad") if key in usual}

@@ -4,7 +4,7 @@ For example, with SSD's offsets in output 0 and its scores, the background's fir
 
     level = Level(Columns(1, cells, classes).part(1), Columns(0, cells, 4), anchors=priors)
     rules = Suppression(score=0.01, overlap=0.45, most=100, every_class=True)
-    endings.adopt(model, Reading([level], "offsets", size, first_class=1, suppression=rules))
+    adopt_suppression(model, Reading([level], "offsets", size, first_class=1, suppression=rules))
 
 Boxes that are decoded already have the coding "corners" or "centres", and no anchors. If they are
 final too, the rules have an overlap of 1, and the level names the column of their `classes`.
@@ -15,7 +15,7 @@ from __future__ import annotations
 import base64
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -25,14 +25,11 @@ from timlcy._model.detectors.reading import Coding, Columns, Level, Reading, Sup
 from timlcy._support import checks
 from timlcy._support.errors import FormatError
 
-if TYPE_CHECKING:
-    from timlcy._model.model import Model
-
 FAMILY = "graph"
 
 
-def adopt(model: Model, reading: Reading, listing: Listing | None = None) -> None:
-    """Make the model a detector that is read so. Its files keep this.
+def settings(reading: Reading, listing: Listing | None) -> dict[str, Any]:
+    """The settings of a detector that is read so, as its files keep them.
 
     With a `listing`, `predict` gives that in place of the graph's outputs.
     """
@@ -43,7 +40,7 @@ def adopt(model: Model, reading: Reading, listing: Listing | None = None) -> Non
     anchors = level.anchors if level.anchors is None else np.asarray(level.anchors, "<f4").tobytes()
     text = anchors and base64.b64encode(anchors).decode()
     whole = {"family": FAMILY, "reading": record, "columns": columns, "anchors": text}
-    model.set_detector(whole | ({"listing": listing._asdict()} if listing else {}))
+    return whole | ({"listing": listing._asdict()} if listing else {})
 
 
 def layout(outputs: Outputs, record: Mapping[str, Any]) -> Reading:

@@ -24,8 +24,8 @@ def adopt(model: Model, metadata: Mapping[str, Any]) -> None:
         return
     if metadata.get("task", "detect") not in _WITH_UPRIGHT_BOXES:
         return
-    if model.detector:  # It ends in its own suppression.
-        if model.box_reading.classes == len(names):
+    if detector := detectors.Detector.of(model):  # It ends in its own suppression.
+        if detector.class_count == len(names):
             detectors.set_family(model, "yolov8")
             model.classes = names
         return

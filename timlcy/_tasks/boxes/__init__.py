@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from timlcy._model.detectors import Detector
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support import checks
 from timlcy._support.errors import UnsupportedError
@@ -47,7 +48,7 @@ class Boxes(Values):
     def _is_own(self) -> bool:
         from timlcy._model.detectors import OWN
 
-        return bool(self.model.detector and self.model.detector["family"] == OWN)
+        return Detector.required(self.model).family == OWN
 
     def loss(self, builder: Builder, x: View, class_weights: Floats | None) -> Loss:
         from timlcy._primitives import losses
@@ -87,7 +88,7 @@ class Boxes(Values):
 
         if not isinstance(dataset, BoxDataset):
             raise self._other_labels_error(dataset)
-        reading, known = self.model.box_reading, self.model.classes
+        reading, known = Detector.required(self.model).reading, self.model.classes
         first = reading.first_class  # The data has no class for the background.
         places = dataset._classes.positions(
             sorted(dataset._used), known and known[first:], reading.classes - first, dataset._source
@@ -102,7 +103,7 @@ class Boxes(Values):
     def found(self, outputs: list[Floats], image: int, score: float, overlap: float) -> Found:
         from timlcy._tasks.boxes.decoding import decode
 
-        return decode(self.model.box_reading, outputs, image, score, overlap)
+        return decode(Detector.required(self.model).reading, outputs, image, score, overlap)
 
     def detections(
         self, outputs: list[Floats], image: int, framing: Framing, score: float, overlap: float
@@ -129,7 +130,7 @@ def detect(
 
     score, overlap = checks.number("score", score, 0, 1), checks.number("overlap", overlap, 0, 1)
     model, framings = session.model, deque["Framing"]()
-    model.box_reading  # noqa: B018  # Refuses a model that is no detector, before it is run.
+    Detector.required(model)  # Refuses a model that is no detector, before it is run.
     task = Boxes(model, model.outputs[0])
 
     def read(outputs: list[Floats]) -> list[list[Detection]]:

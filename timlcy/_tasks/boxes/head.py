@@ -12,7 +12,7 @@ import numpy as np
 from timlcy._data.boxes.dataset import CLASS, CORNERS, BoxDataset
 from timlcy._data.images.preprocessing import Preprocessing, Size
 from timlcy._data.images.recipes import with_scaling
-from timlcy._model.detectors import OWN
+from timlcy._model.detectors import OWN, Detector
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
 from timlcy._storage.sources import Filler
@@ -83,7 +83,7 @@ def with_box_head(model: Model, classes: int, sizes: Sizes, keeps_size: bool) ->
     # Pictures are stretched: a crop would lose boxes, and a border would waste cells.
     kept = joined.preprocessing.keys() & {"bgr", "mean", "std"}
     joined.preprocessing = {key: joined.preprocessing[key] for key in sorted(kept)}
-    joined.set_detector({"family": OWN})
+    joined.task_record = Detector(joined.graph, {"family": OWN})
     return joined, list(graph.nodes.values())[count]
 
 

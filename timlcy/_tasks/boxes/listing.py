@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from timlcy._model.detectors import Detector
 from timlcy._model.detectors.listing import ROLES
 from timlcy._tasks.boxes.decoding import Found, boxes_of, survivors
 
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 
 def listed(model: Model, outputs: list[Floats]) -> list[Floats]:
     """Rows beyond the count are zeros. A box is top, left, bottom and right, as shares."""
-    reading, listing = model.box_reading, model.listing
+    detector = Detector.required(model)
+    reading, listing = detector.reading, detector.listing
     assert listing
     images, rows = len(outputs[0]), listing.rows(reading.suppression)
     boxes, count = np.zeros((images, rows, 4), np.float32), np.zeros(images, np.float32)

@@ -15,6 +15,7 @@ from timlcy._data.feed import Batch, Feed, Indices, Random
 from timlcy._data.images.preprocessing import Preprocessing
 from timlcy._data.labelling import Framing, Labelling
 from timlcy._data.rows import Rows
+from timlcy._model.detectors import Detector
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
 from timlcy._network import Network
@@ -175,7 +176,7 @@ class BoxHeadStage(FeatureStage):
             graph.add(node.layer, node.inputs, node.name, node.parameters)
         graph.outputs = self._model.graph.outputs
         small = Model(graph, self._model.store.copy(graph.parameters.keys()))
-        small.set_detector(self._model.detector)
+        small.task_record = Detector(small.graph, Detector.required(self._model).settings)
         size, _, optimizer = self._schedule(count)
         settings = {"batch_size": size, "seed": self._options.seed, **self._options.resources}
         return Trainer(Network._for_trainer(small, **settings), optimizer, fleet=self._head_fleet)
@@ -200,7 +201,7 @@ class BoxHeadStage(FeatureStage):
         )
         rows, columns = Preprocessing(self._model).layout.size
         self._options.say(
-            f"Training a head for {self._model.box_reading.classes} class(es) of boxes on "
+            f"Training a head for {len(self._model.classes or [])} class(es) of boxes on "
             f"{feed.count} images at {columns}x{rows}, in "
             f"{format_bytes(trainer.net.memory.total)}. Its accuracy is the mAP at 0.5."
         )

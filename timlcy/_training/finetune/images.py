@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from timlcy._data.data import Data
+from timlcy._model.detectors import Detector
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
 from timlcy._network import Network
@@ -26,7 +27,7 @@ def planned_run(
     size = options.batch_size or defaults.batch_size(model, data.train)
     epochs = options.epochs or _EPOCHS
     usual = _GENTLE_RATE if head_is_trained or options.unfreeze else _FRESH_HEAD_RATE
-    if model.detector and not options.unfreeze:
+    if Detector.of(model) and not options.unfreeze:
         usual = _BOX_HEAD_RATE
     steps = defaults.steps(len(data.train), size, epochs)
     optimizer = defaults.optimizer("adam", usual if options.rate is None else options.rate, steps)

@@ -11,6 +11,7 @@ import numpy as np
 from timlcy._model.graph import Graph
 from timlcy._model.lessons import SHARPNESS, UNKNOWN, Lessons
 from timlcy._model.model import Model
+from timlcy._model.outputs import Output
 from timlcy._storage.sources import Source
 from timlcy._support.types import Array
 from timlcy._tasks.heads import _append
@@ -28,7 +29,7 @@ def unit(features: Array) -> Array:
 
 
 def taught_classes(model: Model) -> list[str]:
-    if not model.lessons:
+    if not Lessons.of(model):
         return []
     width = model.outputs[0].width
     names = model.classes or list(map(str, range(width)))
@@ -68,8 +69,8 @@ class Head:
         self.model.classes = classes if count > 1 else [classes[0], UNKNOWN]
         scores = "softmax" if self._scores else "sigmoid"
         record = {"task": "classes", "scores": scores, "axis": 1, "basis": "user"}
-        self.model.take_metadata(self.model.metadata() | {"tasks": [record]})
-        self.model.lessons = Lessons(self.features, self.oddness, reading(trunk), {})
+        self.model.outputs = [Output.from_record(self._graph, self._graph.outputs[0], record)]
+        self.model.task_record = Lessons(self.features, self.oddness, reading(trunk), {})
 
     def _add(self, layer: Layer, *inputs: str, stem: str | None = None) -> str:
         self._graph.outputs = list(inputs)
@@ -80,7 +81,7 @@ class Head:
 
     def fill(self, found: Discriminant, kept: Mapping[str, Source]) -> None:
         """`kept` are the tensors for the next lesson."""
-        self.model.lessons = Lessons(self.features, self.oddness, reading(self.model), kept)
+        self.model.task_record = Lessons(self.features, self.oddness, reading(self.model), kept)
         directions = np.zeros((MOST_DIRECTIONS, found.means.shape[1]))
         directions[: len(found.directions)] = found.directions
         # Measured from the middle, the squares are small, and float32 keeps their differences.

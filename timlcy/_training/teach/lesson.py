@@ -19,6 +19,7 @@ from timlcy._data.readers.labels import in_order
 from timlcy._data.readers.layouts import UnlabelledError
 from timlcy._data.readers.parts import WHOLE, images_under, is_image, tidy
 from timlcy._data.rows import Rows
+from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model
 from timlcy._network import Network
 from timlcy._planning.plan import LimitTooLowError
@@ -69,7 +70,7 @@ class Lesson:
         """`resources` are the threads and the memory limit."""
         self._samples, self._resources = data._main, resources
         _check_kind(self._samples)
-        self._earlier = source.lessons
+        self._earlier = Lessons.of(source)
         self.known = head.taught_classes(source)
         if not self._earlier:
             pretrained.check(source, "teach")

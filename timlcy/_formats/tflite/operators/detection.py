@@ -33,7 +33,7 @@ class Ending(NamedTuple):
 
     def adopt(self, model: Model, order: Sequence[str | int]) -> None:
         """Its first outputs are the offsets and the scores. `order` is that of a `Listing`."""
-        from timlcy._model.detectors import endings
+        from timlcy._model.detectors import adopt_suppression
         from timlcy._model.detectors.listing import Listing
         from timlcy._model.detectors.outputs import Outputs
         from timlcy._model.detectors.reading import Columns, Level, Reading, Suppression
@@ -58,7 +58,9 @@ class Ending(NamedTuple):
         reading = Reading(
             [level], "offsets", size, y_first=True, variances=(x, y, w, h), suppression=rules
         )
-        endings.adopt(model, reading, Listing(order, _count(options, "max_classes_per_detection")))
+        adopt_suppression(
+            model, reading, Listing(order, _count(options, "max_classes_per_detection"))
+        )
 
 
 def _count(options: dict[str, Any], name: str) -> int:

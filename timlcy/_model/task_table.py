@@ -1,0 +1,26 @@
+"""The table of tasks: one row for each thing that a model's output can mean.
+
+Each row's code is in the folder of the same name in `timlcy/_tasks`. This module imports nothing
+heavy, since the command line reads it as it starts.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+
+class TaskRow(NamedTuple):
+    gives: str  # For messages, as in "the model gives ..." and "the data has ...".
+    # What one output scores classes for. None where the task is not read from one output's scores.
+    scores_each: Literal["image", "pixel"] | None = None
+
+
+RAW = "values"  # The task of an output whose meaning is not known.
+
+TASKS = {
+    "classes": TaskRow("one label for each image", "image"),
+    "labels": TaskRow("any number of labels for each image", "image"),
+    "label_map": TaskRow("a label for each pixel", "pixel"),
+    "boxes": TaskRow("boxes"),
+    RAW: TaskRow("real numbers"),
+}

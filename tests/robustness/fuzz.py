@@ -191,7 +191,7 @@ def caffe_solver(random, folder):
     solver = read_solver(folder / names[0], input_shape=(1, 16, 16))
     net = timlcy.Network._of(solver.model, level=1, batch_size=2, memory_limit=MEMORY_LIMIT)
     trainer = timlcy.Trainer(net, solver.optimizer, clip_norm=solver.clip_norm)
-    trainer.steps = random.choice([0, 1, 10**6])
+    trainer._learner.steps = random.choice([0, 1, 10**6])
     trainer.step(np.ones((2, 1, 16, 16)), np.zeros(2, int))
 
 

@@ -1,10 +1,14 @@
-"""Putting off Ctrl-C and SIGTERM until a checkpoint can be saved."""
+"""Holds back Ctrl-C and SIGTERM until a checkpoint can be saved."""
 
 from __future__ import annotations
 
 import signal
 import threading
+import time
 from typing import Any
+
+# When each signal came that is being held back. A rank that waits for a frozen one reads this.
+held_signals: list[float] = []
 
 
 class Interrupted(Exception):
@@ -12,7 +16,10 @@ class Interrupted(Exception):
 
 
 class Interruption:
-    """Notes the first signal, and on leaving lets it do what it would have done."""
+    """Holds back signals. On leaving, it lets the first do what it would have done.
+
+    Later ones are dropped, since `timeout` and service managers often send a signal twice.
+    """
 
     def __init__(self, wanted: bool) -> None:
         # Only the main thread may set handlers, or ever runs them.
@@ -23,12 +30,12 @@ class Interruption:
     def __enter__(self) -> Interruption:
         for number in (signal.SIGINT, signal.SIGTERM) if self._wanted else ():
             if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                self._handlers[number] = signal.signal(number, self._note)
+                self._handlers[number] = signal.signal(number, self._hold)
         return self
 
-    def _note(self, number: int, frame: object) -> None:
-        # Later ones are dropped: `timeout` and service managers often send the same signal twice.
+    def _hold(self, number: int, frame: object) -> None:
         self._received = self._received or number
+        held_signals.append(time.monotonic())
 
     @property
     def is_pending(self) -> bool:
@@ -42,4 +49,5 @@ class Interruption:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
         if self._received:
+            held_signals.clear()
             signal.raise_signal(self._received)

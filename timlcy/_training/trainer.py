@@ -60,21 +60,13 @@ class Trainer:
 
     @property
     def optimizer(self) -> Optimizer:
+        """The optimiser, whose `rate` can be set. For another optimiser, make another Trainer."""
         return self._learner.optimizer
 
-    @optimizer.setter
-    def optimizer(self, optimizer: Optimizer) -> None:
-        self._learner.optimizer = optimizer
-
     @property
-    @explaining_no_memory("training")
     def steps(self) -> int:
         """The updates so far."""
         return self._learner.steps
-
-    @steps.setter
-    def steps(self, count: int) -> None:
-        self._learner.steps = checks.integer("steps", count, 0, 2**63 - 1)
 
     @property
     def rate(self) -> float:
@@ -87,6 +79,7 @@ class Trainer:
         """The last step's gradient of each parameter that learns, before clipping and decay."""
         return self._learner.gradients()
 
+    @explaining_no_memory("training")
     def step(self, x: ArrayLike, labels: ArrayLike | tuple[ArrayLike, ...]) -> float:
         """One update on up to `batch_size` samples. Returns the mean loss before the update.
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import json
 import os
+import socket
 import time
 import traceback
 from collections.abc import Iterator
@@ -18,13 +19,21 @@ from typing import Any
 
 import numpy as np
 
-from timlcy._support.errors import Error, InstallError
+from timlcy._support.errors import Error, InstallError, StoppedError
 from timlcy._support.log import log
+from timlcy._support.progress import say
 from timlcy._support.types import Array
+from timlcy._training.interruption import held_signals
 
 _FAILED, _STOPPED, _LEFT = "failed", "was stopped", "ended before the others"
-_ALARM, _ARRAY = 1, 2  # Tags. An alarm is an empty message that calls busy ranks to a gather.
+# Tags. An alarm calls busy ranks to a gather. A ping asks a rank for a pong, to see that it lives.
+_ALARM, _ARRAY, _PING, _PONG = 1, 2, 3, 4
+# Times, in seconds:
 _BUSY_SECONDS, _LONGEST_NAP = 1e-3, 0.02
+_TO_ANSWER = 2  # For a pong to come back.
+_PATIENCE = 60  # Of waiting, before ranks that do not answer are named.
+_TO_STOP = 30  # For the others to come and save, after a signal.
+_SAME_SIGNAL = 0.3  # Two signals this close are one request, which a launcher has passed on.
 _LAUNCHERS = {"OMPI_COMM_WORLD_SIZE": "Open MPI", "PMI_SIZE": "MPICH"}
 
 
@@ -33,7 +42,7 @@ class RankError(Error, RuntimeError):
 
 
 class RankStoppedError(RankError):
-    """Another rank was sent a signal to stop."""
+    """Another rank was told to stop."""
 
 
 @cache
@@ -57,6 +66,8 @@ def world() -> Ranks:
 
 
 class Ranks:
+    """This process's connection to the others."""
+
     def __init__(self, mpi: Any) -> None:
         self._mpi, self._world = mpi, mpi.COMM_WORLD.Dup()  # Apart from the caller's own messages.
         self.rank: int = self._world.rank
@@ -64,9 +75,13 @@ class Ranks:
         self.on_this_board: int = self._world.Split_type(mpi.COMM_TYPE_SHARED).size
         self._is_together = self._is_exchanging = False
         self._stop: KeyboardInterrupt | None = None  # One that came while this rank was waiting.
+        self._stop_times: list[float] = []
+        self._hosts = [""] * self.size
+        self._hosts = [host for _, host in self._meet("the hosts", socket.gethostname())]
         atexit.register(self._leave)
 
     def gather(self, topic: str, value: Any = None) -> list[Any]:
+        """Wait for all ranks, and return each one's value. Raises if one has failed."""
         self._stop_if_asked()
         topics, values = zip(*self._meet(topic, value))
         for rank, (other, message) in enumerate(zip(topics, values)):
@@ -82,12 +97,17 @@ class Ranks:
         return list(values)
 
     def check(self) -> None:
+        """Raise if another rank has failed. It does not wait."""
+        self.answer_pings()
         if self._stop or self._world.Iprobe(tag=_ALARM):
             self.gather("an alarm")
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """Only the outermost announces an error, since code between the two may catch it."""
+        """Announce an error within this block to the other ranks.
+
+        Of nested blocks only the outermost does so, since code between the two may catch it.
+        """
         if self._is_together:
             yield
             return
@@ -100,11 +120,11 @@ class Ranks:
                 self._announce(error)
             raise
         finally:
-            self._is_together, self._stop = False, None
+            self._is_together, self._stop, self._stop_times = False, None, []
 
     @contextmanager
     def exchanging(self) -> Iterator[None]:
-        """Around the calls below, which must follow a gather with nothing between."""
+        """Enclose calls that move arrays. They must follow a gather, with nothing between."""
         self._is_exchanging = True
         yield
         self._is_exchanging = False
@@ -123,7 +143,7 @@ class Ranks:
         self._wait(self._world.Irecv([values, self._mpi.BYTE], sender, _ARRAY))
 
     def _meet(self, topic: str, value: Any) -> list[list[Any]]:
-        """Every rank's topic and value. They travel as JSON, since a pickle can run code."""
+        """Exchange all ranks' topics and values. They travel as JSON, as a pickle can run code."""
         mine = np.frombuffer(json.dumps([topic, value]).encode(), np.uint8)
         length, lengths = np.array([mine.size], np.intc), np.empty(self.size, np.intc)
         with self.exchanging():
@@ -143,7 +163,8 @@ class Ranks:
             self._world.Abort(1)
         others = (rank for rank in range(self.size) if rank != self.rank)
         alarms = [self._world.Isend(b"", rank, _ALARM) for rank in others]
-        if isinstance(error, KeyboardInterrupt):
+        if isinstance(error, KeyboardInterrupt | StoppedError):
+            self._stop_times.append(time.monotonic())
             self._meet(_STOPPED, None)
         else:
             self._meet(_FAILED, str(error) if isinstance(error, Error | OSError) else repr(error))
@@ -157,16 +178,70 @@ class Ranks:
                 return
 
     def _wait(self, request: Any) -> None:
-        """MPI's own waiting spins, which heats a board and starves a rank that shares its core."""
-        start = time.monotonic()
+        """Wait with naps. MPI's own waiting spins, which heats a board and starves other ranks."""
+        start, patience, has_warned = time.monotonic(), _PATIENCE, False
         while True:
             try:
                 while not request.Test():
-                    if (waited := time.monotonic() - start) > _BUSY_SECONDS:
-                        time.sleep(min(waited / 32, _LONGEST_NAP))
+                    if (waited := time.monotonic() - start) < _BUSY_SECONDS:
+                        continue
+                    time.sleep(min(waited / 32, _LONGEST_NAP))
+                    self.answer_pings()
+                    if waited > _TO_ANSWER and self._must_give_up():
+                        self._give_up(request)
+                    is_stopping = waited > _TO_ANSWER and bool(self._stop_times or held_signals)
+                    if waited > patience or (is_stopping and not has_warned):
+                        patience, has_warned = max(patience, 4 * waited), is_stopping
+                        if silent := self._silent_ranks(request):
+                            advice = "Stop this again" if is_stopping else "Stop this twice"
+                            log.warning("Waiting for %s. %s to end the job now.", silent, advice)
                 return
             except KeyboardInterrupt as stop:  # A call cannot be left, so it takes effect later.
                 self._stop = stop
+                self._stop_times.append(time.monotonic())
+
+    def _must_give_up(self) -> bool:
+        """Whether this rank was told to stop twice, or long ago."""
+        times = sorted(self._stop_times + held_signals)
+        if not times:
+            return False
+        return times[-1] - times[0] > _SAME_SIGNAL or time.monotonic() - times[0] > _TO_STOP
+
+    def _give_up(self, request: Any) -> None:
+        """End all ranks at once, unless the wait ends first. The last checkpoints stay whole."""
+        silent = self._silent_ranks(request)
+        if not request.Test():
+            say(f"timlcy: stopped while waiting for {silent or 'the other ranks'}.")
+            self._world.Abort(1)
+
+    def _silent_ranks(self, request: Any) -> str:
+        """Ping the other ranks, and name those that do not answer while `request` is waiting."""
+        silent = set(range(self.size)) - {self.rank}
+        self._received(_PONG)  # Late answers to an earlier ping.
+        for rank in silent:
+            self._world.Isend(b"", rank, _PING).Free()
+        deadline = time.monotonic() + _TO_ANSWER
+        while silent and time.monotonic() < deadline:
+            if request.Test():
+                return ""
+            time.sleep(_LONGEST_NAP)
+            self.answer_pings()
+            silent -= self._received(_PONG)
+        names = ", ".join(f"rank {rank} on {self._hosts[rank]}" for rank in sorted(silent))
+        return names and f"{names}, from which no answer comes"
+
+    def answer_pings(self) -> None:
+        """Tell the ranks that have asked that this one is alive."""
+        for rank in self._received(_PING):
+            self._world.Isend(b"", rank, _PONG).Free()
+
+    def _received(self, tag: int) -> set[int]:
+        """Take the empty messages that have come with this tag, and return their senders."""
+        senders, status = set(), self._mpi.Status()
+        while self._world.Iprobe(tag=tag, status=status):
+            self._world.Recv(bytearray(), status.source, tag)
+            senders.add(status.source)
+        return senders
 
     def _stop_if_asked(self) -> None:
         if self._stop:

@@ -31,7 +31,7 @@ _ALARM, _ARRAY, _PING, _PONG = 1, 2, 3, 4
 # Times, in seconds:
 _BUSY_SECONDS, _LONGEST_NAP = 1e-3, 0.02
 _TO_ANSWER = 2  # For a pong to come back.
-_PATIENCE = 60  # Of waiting, before ranks that do not answer are named.
+_PATIENCE = 60.0  # Of waiting, before ranks that do not answer are named.
 _TO_STOP = 30  # For the others to come and save, after a signal.
 _SAME_SIGNAL = 0.3  # Two signals this close are one request, which a launcher has passed on.
 _LAUNCHERS = {"OMPI_COMM_WORLD_SIZE": "Open MPI", "PMI_SIZE": "MPICH"}
@@ -212,7 +212,7 @@ class Ranks:
         silent = self._silent_ranks(request)
         if not request.Test():
             say(f"timlcy: stopped while waiting for {silent or 'the other ranks'}.")
-            self._world.Abort(1)
+            os._exit(1)  # mpiexec then kills the others. MPICH's Abort would wait for them.
 
     def _silent_ranks(self, request: Any) -> str:
         """Ping the other ranks, and name those that do not answer while `request` is waiting."""

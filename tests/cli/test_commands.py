@@ -74,7 +74,7 @@ def test_a_built_in_model_takes_raw_pixels_and_trains_on(shell):
 
 
 def test_a_job_that_saved_over_its_own_start_is_still_that_job(shell):
-    line = "train m.timlcy --data photos --epochs 1 --out m.timlcy --checkpoint run"
+    line = "train m.timlcy --data photos --epochs 1 --out m.timlcy --overwrite --checkpoint run"
     small_network().save("m.timlcy")
     shell(line)
     first = Path("m.timlcy").read_bytes()

@@ -252,7 +252,7 @@ def test_the_command(trunk, photos, tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     trunk.save("m.timlcy")
-    assert "would be lost" in run("teach m.timlcy --data photos --out m.timlcy", 1).err
+    assert "--overwrite" in run("teach m.timlcy --data photos --out m.timlcy", 1).err
     assert "only a .timlcy" in run("teach m.timlcy --data photos --out t.onnx", 1).err
     run("teach m.timlcy --data photos/blue --out t.timlcy")
     assert "green       5  new" in run("teach t.timlcy --data photos/green --out t.timlcy").out

@@ -42,6 +42,7 @@ _COMMANDS = (
     convert,
     info,
 )
+_SAVE_A_MODEL = (demo, train, finetune, teach, quantize, convert)
 _EXAMPLES = """\
 From a folder of photos to answers:
   timlcy finetune hf-hub:timm/resnet18.a1_in1k --data photos --out mine.timlcy
@@ -120,6 +121,8 @@ def _parser() -> argparse.ArgumentParser:
             allow_abbrev=False,  # An abbreviation would stop working when an option is added.
         )
         module.add_options(command)
+        if module in _SAVE_A_MODEL:
+            overwriting.add_option(command)
         command.set_defaults(run=module.run)
     return parser
 

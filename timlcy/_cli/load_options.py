@@ -13,7 +13,6 @@ from timlcy._data.images import recipes
 from timlcy._data.readers.text import read_classes
 from timlcy._model.detectors import read_as
 from timlcy._model.from_layers import model_of
-from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model
 from timlcy._support.errors import ArgumentError
 from timlcy._support.types import Shape
@@ -56,8 +55,6 @@ def read_model(options: Namespace, input_shape: Shape | None) -> Model:
     constants = dict(options.constant)
     model = _formats.read(options.model, options.weights, input_shape, constants=constants)
     read_as(model, options.task, options.detector)
-    if Lessons.of(model):
-        overwriting.check_taught_model(options)
     return model
 
 

@@ -6,7 +6,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from timlcy import _formats
-from timlcy._cli import held_out, reports
+from timlcy._cli import held_out, overwriting, reports
 from timlcy._cli.printing import as_typed, print_json
 from timlcy._data.data import Data
 from timlcy._formats import native
@@ -63,6 +63,7 @@ def save(options: Namespace, net: Network, history: History, data: Data) -> None
     commonest = _commonest_share(net, data, fleet) if task in ("classes", "label_map") else None
     if options.out is None:
         return
+    overwriting.check_lessons(options)  # The file may have been taught during a long run.
     net.save(options.out)
     if options.history is not None:
         history.save(options.history)

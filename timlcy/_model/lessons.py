@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from timlcy._model.task_record import TaskRecord
@@ -41,6 +41,15 @@ class Lessons(TaskRecord):
 
     def to_json(self) -> Mapping[str, Any]:
         return {"features": self.features, "oddness": self.oddness, "reading": self.reading}
+
+    def images(self, classes: Sequence[str] | None) -> dict[bytes, str]:
+        """The name of each learnt image's class, by the image's fingerprint."""
+        prints, names = self.tensors["fingerprints"], dict(enumerate(classes or ()))
+        joined, size = prints.stored_span(0, prints.size).tobytes(), prints.shape[-1]
+        return {
+            joined[k * size : (k + 1) * size]: names.get(int(label), str(int(label)))
+            for k, label in enumerate(self.tensors["labels"].read().tolist())
+        }
 
     def carried_over(self, old: Graph, new: Graph) -> Lessons | None:
         """Lessons last as long as the head that they made."""

@@ -3,6 +3,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from timlcy._cli import options as shared
+from timlcy._cli import overwriting
 
 SUMMARY = "Save a model in another format, with its preprocessing and class names."
 USAGE = "MODEL OUT [options]"
@@ -22,6 +23,7 @@ def add_options(parser: ArgumentParser) -> None:
     )
     shared.add_classes(parser)
     shared.add_preprocessing(parser)
+    parser.set_defaults(may_keep_source=True)
 
 
 def run(options: Namespace) -> None:
@@ -32,6 +34,9 @@ def run(options: Namespace) -> None:
 
     _formats.check_suffix(options.out)
     check_writable(options.out)
+    if options.dtype not in (None, "float32") or not options.out.lower().endswith(".timlcy"):
+        overwriting.check_source(options)
+    overwriting.check_lessons(options, overwriting.taught_images(options.model))
     # Planning proves that the model can run, and within the limit.
     net = Network._of(
         load_options.named_model(options), level=3, batch_size=1, **load_options.resources(options)

@@ -3,7 +3,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from timlcy._cli import fleet
+from timlcy._cli import fleet, overwriting
 from timlcy._cli import options as shared
 from timlcy._cli.printing import as_typed, print_json, table
 
@@ -27,21 +27,29 @@ def add_options(parser: ArgumentParser) -> None:
     shared.add_json(parser)
     fleet.add_option(parser)
     shared.add_preprocessing(parser)
+    parser.set_defaults(may_keep_source=True)
 
 
 def run(options: Namespace) -> None:
-    lesson = planned(options)
-    sums = lesson.sums(progress=True)
-    if options.out is not None:  # Else another rank saves it.
-        lesson.finish(sums).save(options.out)
-        report(options, lesson)
+    from timlcy._support.files import check_writable
+    from timlcy._support.lock import locked
+
+    if options.out is None:  # Another rank saves the result.
+        planned(options).sums(progress=True)
+        return
+    check_writable(options.out)
+    with locked(options.out):  # Else a lesson that ran meanwhile would be lost.
+        lesson = planned(options)
+        lesson.finish(lesson.sums(progress=True)).save(options.out)
+    report(options, lesson)
 
 
 def planned(options: Namespace) -> Lesson:
-    from timlcy._cli import load_options, overwriting
+    from timlcy._cli import load_options
+    from timlcy._data.fingerprints import fingerprints
     from timlcy._model.lessons import Lessons
     from timlcy._support.errors import ArgumentError
-    from timlcy._support.files import check_writable, identity
+    from timlcy._support.files import check_writable
     from timlcy._training.fleet import joined
     from timlcy._training.teach.in_fleet import lesson_for
     from timlcy._training.teach.lesson import open_lesson
@@ -52,16 +60,13 @@ def planned(options: Namespace) -> Lesson:
             f"{options.out}: only a .timlcy file keeps what was taught. Save one, and export it "
             "with `timlcy convert`."
         )
-    if saves:
-        check_writable(options.out)
     data = open_lesson(options.data, classes=options.classes, ignore_label=options.ignore_label)
     overwriting.check_data(options, data._files())
     model = load_options.model_file(options)
-    if saves and not Lessons.of(model) and identity(options.out) == identity(options.model):
-        raise ArgumentError(
-            f"{options.model} was not made by `teach`, so its own classes would be lost; "
-            "give --out another file"
-        )
+    if not (earlier := Lessons.of(model)):
+        overwriting.check_source(options)
+    kept = earlier.images(model.classes) if earlier else {}
+    overwriting.check_lessons(options, kept, {*fingerprints(data._main)})
     lesson = lesson_for(joined(options.fleet), model, data, **load_options.resources(options))
     if saves:
         check_writable(options.out, lesson.file_size)

@@ -52,6 +52,8 @@ jobs:
       - uses: actions/checkout@v4
       - run: cross/build.sh ${{ matrix.arch }}
       - run: cross/test.sh ${{ matrix.arch }}
+      - if: matrix.arch == 'aarch64'
+        run: cross/test.sh aarch64 --cpu cortex-a76 tests/core
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.arch }}

@@ -19,6 +19,8 @@ from support import assert_close, run_python
 import timlcy
 from timlcy._formats import caffe
 
+pytestmark = pytest.mark.arm
+
 X, W, B = noise(3, 2, 4, 4), noise(5, 32), noise(5)
 LINEAR = layer("InnerProduct", "inner_product_param { num_output: 5 }", name="fc")
 NET, WEIGHTS, Y = declare(1, 2, 4, 4) + LINEAR, {"fc": [W, B]}, X.reshape(3, -1) @ W.T + B

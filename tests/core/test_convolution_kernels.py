@@ -10,6 +10,8 @@ import timlcy
 from timlcy import layers as L
 from timlcy._primitives import winograd
 
+pytestmark = pytest.mark.arm
+
 ENDINGS = [[], [L.ReLU], [lambda: L.Clip(0, 1)], [lambda: L.Clip(-1, 1)]]
 
 

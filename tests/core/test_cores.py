@@ -10,6 +10,8 @@ from timlcy import layers as L
 from timlcy._cli.commands import info
 from timlcy._kernels import cores
 
+pytestmark = pytest.mark.arm
+
 
 def cpuinfo(tmp_path, *parts, maker=0x41):
     entry = "processor\t: {}\nCPU implementer\t: {:#x}\nCPU part\t: {:#x}\nCPU revision\t: 3\n\n"

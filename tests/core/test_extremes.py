@@ -9,6 +9,8 @@ import timlcy
 from timlcy import layers as L
 from timlcy.layers._activation import Function
 
+pytestmark = pytest.mark.arm
+
 LARGE = [9.1, 17.4, 43.957226, 44.5, 87.4, 88.8, 104, 710, 1e10, 3e38, np.inf]
 LANES = 35  # Two of the widest vectors, and a tail.
 

@@ -22,6 +22,8 @@ from timlcy.layers._activation import Function
 from timlcy.layers._arithmetic import ArgMax, Arithmetic
 from timlcy.layers._layout import Identity, Slice, Transpose
 
+pytestmark = pytest.mark.arm
+
 SOURCE = grid(0.05, -7)
 
 

@@ -11,6 +11,8 @@ from timlcy._model.from_layers import model_of
 from timlcy._primitives import elementwise
 from timlcy.layers._base import KINDS
 
+pytestmark = pytest.mark.arm
+
 
 @pytest.mark.parametrize("case", CASES)
 def test_values_and_gradients(case, isa):

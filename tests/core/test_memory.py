@@ -15,6 +15,8 @@ import timlcy
 from timlcy import SGD, Adam, Trainer, models
 from timlcy import layers as L
 
+pytestmark = pytest.mark.arm
+
 MIB = 2**20
 
 

@@ -19,6 +19,8 @@ from timlcy.layers._arithmetic import ArgMax, Arithmetic, Constant, Reduce, TopK
 from timlcy.layers._base import KINDS
 from timlcy.layers._layout import Expand, Gather, Identity, PadAxes, Reshape, Slice, Transpose
 
+pytestmark = pytest.mark.arm
+
 VERSION_1 = ROOT / "tests" / "files" / "version1.timlcy"
 
 

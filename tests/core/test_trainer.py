@@ -76,6 +76,7 @@ class TestBesidePyTorch:
         return optim.SGD(learnt, 0.05, 0.9, weight_decay=0.1)
 
 
+@pytest.mark.arm
 class TestUpdates:
     """The rules once more, from the trainer's own gradients, for machines without PyTorch."""
 
@@ -150,6 +151,7 @@ class TestUpdates:
         assert_close(Trainer(net, Adam()).step(X, LABELS), expected)
 
 
+@pytest.mark.arm
 class TestLoss:
     def test_it_is_a_float_from_before_the_update(self):
         net = classifier()
@@ -224,6 +226,7 @@ class TestFreezing:
             Trainer(labeller(), SGD(0.1), freeze=freeze)
 
 
+@pytest.mark.arm
 class TestRandomness:
     def run(self, seed):
         layers = [L.Input((3, 8, 10), crop=6, mirror=True), L.Linear(9), L.Dropout(), L.Linear(4)]

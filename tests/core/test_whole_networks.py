@@ -14,6 +14,8 @@ import timlcy
 from timlcy import layers as L
 from timlcy import models
 
+pytestmark = pytest.mark.arm
+
 SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 2)) for seed in range(16)]
 cached_case = cache(random_case)
 

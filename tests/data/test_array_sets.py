@@ -7,6 +7,8 @@ from support import REAL, needs_real
 
 import timlcy
 
+pytestmark = pytest.mark.arm
+
 IMAGES = np.random.default_rng(0).integers(0, 256, (10, 6, 5), np.uint8)
 LABELS = np.arange(10, dtype=np.uint8) % 3
 

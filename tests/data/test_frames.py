@@ -9,6 +9,8 @@ from timlcy import layers as L
 from timlcy._data.images.frames import Yuv420
 from timlcy._data.images.inputs import ImageInputs
 
+pytestmark = pytest.mark.arm
+
 
 def network(shape, channels_last=False, **preprocessing):
     net = timlcy.Network([L.Input(shape, channels_last=channels_last), L.ReLU()], level=3)

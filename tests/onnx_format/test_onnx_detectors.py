@@ -201,6 +201,7 @@ def test_outputs_that_are_not_numbers_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 61])
+@pytest.mark.arm
 def test_the_kernels(isa, count):
     random = np.random.default_rng(count)
     boxes = np.float32([about(*box) for box in decoded(random, count)]).reshape(-1, 4)

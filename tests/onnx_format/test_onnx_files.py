@@ -14,6 +14,8 @@ from timlcy._formats import protobuf
 from timlcy._formats.onnx import schema
 from timlcy._formats.onnx.operators import OPERATORS
 
+pytestmark = pytest.mark.arm
+
 MAP = (1, 3, 4, 4)
 X, WEIGHTS = noise(2, 5), noise(5, 3)
 

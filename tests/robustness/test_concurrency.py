@@ -289,6 +289,7 @@ def test_a_child_forked_before_any_kernel_was_loaded_has_its_threads():
     """)
 
 
+@pytest.mark.arm
 def test_the_callers_floating_point_mode_is_restored(isa):
     x, smallest = normal(2, 3, 6, 6), 5e-324
     net = small(threads=2)

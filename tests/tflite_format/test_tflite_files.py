@@ -12,6 +12,8 @@ from tflite_files import INPUT_GRID, File, noise, serialised
 import timlcy
 from timlcy._data.images import recipes
 
+pytestmark = pytest.mark.arm
+
 IMAGE = (1, 4, 5, 3)
 FRAME = np.random.default_rng(0).integers(0, 256, IMAGE[1:], np.uint8)
 

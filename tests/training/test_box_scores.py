@@ -42,6 +42,7 @@ def reference_loss(y, targets):
 
 
 @pytest.mark.parametrize("classes, size", [(1, (5, 7)), (3, (6, 4))])
+@pytest.mark.arm
 def test_the_loss_and_its_gradient(isa, classes, size):
     labels = np.float32(
         [
@@ -96,6 +97,7 @@ def scored(images):
     return metric
 
 
+@pytest.mark.arm
 def test_average_precision_by_hand(isa):
     a, b, hard = [0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10]
     truth = [[0, COUNTED, *a], [0, COUNTED, *b], [0, DIFFICULT, *hard]]

@@ -10,6 +10,8 @@ from support import ROOT, assert_close
 
 import timlcy
 
+pytestmark = pytest.mark.arm
+
 FILES = ROOT / "tests" / "files" / "0.1.0"
 
 

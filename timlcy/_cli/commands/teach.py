@@ -66,7 +66,7 @@ def planned(options: Namespace) -> Lesson:
     if not (earlier := Lessons.of(model)):
         overwriting.check_source(options)
     kept = earlier.images(model.classes) if earlier else {}
-    overwriting.check_lessons(options, kept, {*fingerprints(data._main)})
+    overwriting.check_lessons(options, kept, {*filter(None, fingerprints(data._main))})
     lesson = lesson_for(joined(options.fleet), model, data, **load_options.resources(options))
     if saves:
         check_writable(options.out, lesson.file_size)

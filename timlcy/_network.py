@@ -9,9 +9,10 @@ import numpy as np
 
 from timlcy import _formats
 from timlcy._formats.upgrade import MODEL_VERSION
-from timlcy._model.detectors import Detector, read_as
+from timlcy._model.detectors import Detector
 from timlcy._model.from_layers import model_of
 from timlcy._model.model import Model
+from timlcy._opening import open_model
 from timlcy._runtime.parameters import Parameters, matched_names
 from timlcy._runtime.session import Session, Settings
 from timlcy._storage.sources import InMemory
@@ -313,16 +314,36 @@ def load(
     task: str | None = None,
     detector: str | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
+    preprocess: str | None = None,
+    mean: float | Sequence[float] | PathLike | None = None,
+    std: float | Sequence[float] | None = None,
+    bgr: bool = False,
+    resize: int | tuple[int, int] | None = None,
+    crop: int | tuple[int, int] | None = None,
+    classes: PathLike | Iterable[str] | None = None,
 ) -> Network:
     """Open .timlcy, .tflite, .onnx, or a Caffe .prototxt with its .caffemodel as `weights`.
 
     `input_shape` is in the file's layout, without the batch axis. `task` says what the output
     means, and `detector` of which family it is. `constants` fixes the inputs besides the
-    image, by name.
+    image, by name. `preprocess` to `crop` say how pictures become the input, as the commands'
+    options do. `classes` is a list of names, or a file of them.
     """
-    shape = None if input_shape is None else checks.integers("input_shape", input_shape)
-    model = _formats.read(path, weights, shape, constants=constants)
-    read_as(model, task, detector)
+    model = open_model(
+        path,
+        weights,
+        input_shape=input_shape,
+        task=task,
+        detector=detector,
+        constants=constants,
+        classes=classes,
+        preprocess=preprocess,
+        mean=mean,
+        std=std,
+        bgr=bgr,
+        resize=resize,
+        crop=crop,
+    )
     return Network._of(
         model, level=level, batch_size=batch_size, threads=threads, memory_limit=memory_limit
     )

@@ -9,11 +9,9 @@ from typing import Any
 from timlcy import _formats, models
 from timlcy._cli import overwriting
 from timlcy._data.data import Data, open_data
-from timlcy._data.images import recipes
-from timlcy._data.readers.text import read_classes
-from timlcy._model.detectors import read_as
 from timlcy._model.from_layers import model_of
 from timlcy._model.model import Model
+from timlcy._opening import open_model
 from timlcy._support.errors import ArgumentError
 from timlcy._support.types import Shape
 
@@ -51,40 +49,45 @@ def built_in(name: str, shape: Shape, classes: int) -> Model:
     return model_of(models.build(name, shape, classes))
 
 
-def read_model(options: Namespace, input_shape: Shape | None) -> Model:
-    constants = dict(options.constant)
-    model = _formats.read(options.model, options.weights, input_shape, constants=constants)
-    read_as(model, options.task, options.detector)
-    return model
+def read_model(options: Namespace, input_shape: Shape | None, **more: Any) -> Model:
+    """The model that the options name. `more` are further options of `timlcy.load`."""
+    return open_model(
+        options.model,
+        options.weights,
+        input_shape=input_shape,
+        task=options.task,
+        detector=options.detector,
+        constants=dict(options.constant),
+        **more,
+    )
 
 
 def any_model(options: Namespace) -> Model:
-    """For commands that need no trained weights."""
+    """A file or a built-in model, for commands that need no trained weights."""
     if not is_built_in(options):
         return read_model(options, options.input_shape)
     shape, classes = _USUAL.get(options.model, _IMAGENET)
     return built_in(options.model, options.input_shape or shape, classes)
 
 
-def model_file(options: Namespace) -> Model:
+def model_file(options: Namespace, classes: str | None = None) -> Model:
+    """A trained model, with the options' preprocessing."""
     if options.model in models.NAMES:
         raise ArgumentError(
             f"the built-in {options.model} has no trained weights. Give a model file, "
             f"or make one with `timlcy train {options.model}`."
         )
-    return preprocessed(read_model(options, options.input_shape), options)
-
-
-def preprocessed(model: Model, options: Namespace) -> Model:
-    names = "preprocess", "mean", "std", "bgr", "resize", "crop"
-    return recipes.with_preprocessing(model, **{name: getattr(options, name) for name in names})
+    return read_model(options, options.input_shape, classes=classes, **preprocessing(options))
 
 
 def named_model(options: Namespace) -> Model:
-    model = model_file(options)
-    if options.classes:
-        recipes.name_classes(model, read_classes(options.classes), options.classes)
-    return model
+    """The same, for a command whose --classes names the model's classes."""
+    return model_file(options, options.classes)
+
+
+def preprocessing(options: Namespace) -> dict[str, Any]:
+    names = "preprocess", "mean", "std", "bgr", "resize", "crop"
+    return {name: getattr(options, name) for name in names}
 
 
 def data(
@@ -105,7 +108,7 @@ def data(
 
 
 def task_of_labels(options: Namespace, task: str | None) -> str | None:
-    """Any other task is only about the model's output."""
+    """The task by which the data's labels are read. Other tasks concern only the model."""
     return task if (task := options.task or task) in ("labels", "values") else None
 
 

@@ -79,7 +79,11 @@ def add_preprocessing(parser: ArgumentParser) -> None:
     add = parser.add_argument_group(
         "preprocessing, in place of what the model records"
     ).add_argument
-    add("--preprocess", choices=("torch", "caffe", "tf"), help="one of the usual ImageNet recipes")
+    add(
+        "--preprocess",
+        choices=("torch", "caffe", "tf", "raw"),
+        help="one of the usual ImageNet recipes; or raw, for pixels of 0..255 as they are",
+    )
     add("--mean", type=_mean, metavar="R,G,B", help="subtracted from 0..255; or a .binaryproto")
     add("--std", type=_colours, metavar="R,G,B", help="then divided by; 255 gives pixels of 0..1")
     add("--bgr", action="store_true", help="the model takes blue first")

@@ -16,6 +16,7 @@ from timlcy._data.feed import DatasetFeed
 from timlcy._data.images import recipes
 from timlcy._model.detectors import Detector
 from timlcy._model.model import Model
+from timlcy._opening import name_classes, open_model
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, DataError
 from timlcy._support.types import Shape
@@ -59,7 +60,7 @@ def model_and_data(options: Namespace) -> tuple[Model, Data, Solver | None]:
         fleet.share_classes(data)
     model.ignore_label = data._main._ignore_label
     unscaled = model.untrained and (load_options.is_built_in(options) or recipes.is_raw(model))
-    model = load_options.preprocessed(model, options)
+    model = open_model(model, **load_options.preprocessing(options))
     if lacks_mean:  # Only now are the size and the channel order of its images settled.
         mean = fleet.mean_over_data(_sample(model, data).mean(0, np.float64), len(data.train))
         model = recipes.with_scaling(model, mean, None)
@@ -68,7 +69,7 @@ def model_and_data(options: Namespace) -> tuple[Model, Data, Solver | None]:
     if model.untrained and not model.classes and not data._main._classes.numbered:
         _check_width(model, data, options.model)
     if options.classes:
-        recipes.name_classes(model, data.classes, options.classes)
+        name_classes(model, data.classes, options.classes)
     if data.train._task == "label_map" and model.ignore_label is None and "255" in data.classes[2:]:
         _log.warning(
             "255 counts as a class. If it marks unlabelled pixels, pass --ignore-label 255."
@@ -175,10 +176,6 @@ def _centred(model: Model, data: Data, fleet: Fleet) -> Model:
     if not np.isfinite(x).all():
         raise DataError(
             f"{data.train._source} holds values that are not finite; remove those samples"
-        )
-    if x.dtype != np.uint8 and x.max() <= 1:
-        _log.warning(
-            "These images are not on the 0..255 scale, so the model will not suit image files"
         )
     # A short number is the same on every CPU, where a checkpoint may be resumed.
     mean = float(f"{fleet.mean_over_data(x.mean(dtype=np.float64), len(data.train)):.3g}")

@@ -174,7 +174,9 @@ class DatasetFeed(Feed):
             if augment:
                 raise ArgumentError(f"samples of shape {self._shape} cannot be augmented")
             return
-        self._preprocessing = Preprocessing(model)
+        self._preprocessing = Preprocessing(
+            model, isinstance(images, list) or images.dtype == np.uint8
+        )
         if self._stored and self._preprocessing.fits(self._stored):
             return
         pillow()

@@ -8,6 +8,7 @@ from typing import Any
 
 from timlcy._model.model import Model, TrainedOn
 from timlcy._model.outputs import Output
+from timlcy._model.pixels import BASES
 from timlcy._storage.sources import Source
 from timlcy._support import checks
 
@@ -24,6 +25,7 @@ def describe(model: Model, *, with_tensors: bool = True) -> dict[str, Any]:
     content: dict[str, Any] = {
         "classes": model.classes,
         "preprocessing": model.preprocessing,
+        "scaling_basis": model.scaling_basis,
         "ignore_label": model.ignore_label,
         "tasks": [output.record() for output in model.outputs],
     }
@@ -45,6 +47,7 @@ def apply(model: Model, content: Mapping[str, Any], tensors: Mapping[str, Source
     classes, ignored = content["classes"], content["ignore_label"]
     model.classes = None if classes is None else [str(name) for name in classes]
     model.preprocessing = dict(content["preprocessing"])
+    model.scaling_basis = checks.choice("the scaling's basis", content["scaling_basis"], BASES)
     if ignored is not None:
         model.ignore_label = checks.integer("the ignored label", ignored, -(2**31))
     if data := content.get("trained_on"):

@@ -17,5 +17,6 @@ def upgraded_model(content: dict[str, Any], version: int) -> dict[str, Any]:
     """
     if version < 3:
         # The first files do not say what their outputs mean, so that is inferred from the graph.
-        content = {"tasks": []} | content
+        # They took their pixels as they recorded, and go on doing so.
+        content = {"tasks": [], "scaling_basis": "default"} | content
     return content

@@ -40,6 +40,7 @@ class Model:
         self.graph, self.store = graph, store
         # How an image becomes an input, as JSON values. Mean and scale are the Input layer's.
         self.preprocessing: dict[str, Any] = {}
+        self.scaling_basis = "default"  # How it is known what the pixels become; see `pixels`.
         self._labels = _Labels()
         self._outputs: list[Output] | None = None
         self._task_record: TaskRecord | None = None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from timlcy._model import pixels
 from timlcy._planning.setup import TrainingSetup
 from timlcy._runtime.parameters import same_values
 from timlcy._runtime.session import Session
@@ -105,6 +106,7 @@ class Learner:
             )
         samples = session.samples_in(len(inputs))
         targets = self._targets(labels, samples)
+        pixels.note_training_batch(session.model, inputs)
         # An epoch's short last batch does no harm.
         if self._pointwise_norms and samples == self._last_samples == 1:
             self._warn_of_norms("so no gradient passes it")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from timlcy._data.images import letterbox
 from timlcy._data.images.decoding import BILINEAR, pillow, read_image_and_size
+from timlcy._model import pixels
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, FormatError, ShapeError
 
@@ -66,9 +67,12 @@ def input_layout(model: Model) -> Layout | None:
 
 
 class Preprocessing:
-    """What a model records, checked: resize and crop, or fit and pad; bgr; mean and std."""
+    """The steps that a model records, checked: resize and crop, or fit and pad; bgr; mean and std.
 
-    def __init__(self, model: Model) -> None:
+    `takes_pixels` is false for arrays of floats, which their owner may have scaled already.
+    """
+
+    def __init__(self, model: Model, takes_pixels: bool = True) -> None:
         layout = input_layout(model)
         if layout is None or layout.channels not in (1, 3):
             raise ShapeError(
@@ -77,6 +81,11 @@ class Preprocessing:
             )
         self.layout = layout
         settings = dict(model.preprocessing)
+        if takes_pixels:
+            pixels.require_known(model)
+            settings |= pixels.UNIT.settings() if model.scaling_basis == "unit_arrays" else {}
+        elif model.scaling_basis in pixels.INFERRED and not model.input._integers:
+            settings = {k: v for k, v in settings.items() if k not in ("mean", "std", "bgr")}
         try:
             resize, crop = settings.pop("resize", None), settings.pop("crop", None)
             self.resize: int | Size | None = None
@@ -206,9 +215,9 @@ class _Normalisation(NamedTuple):
         changes = mean.any() or (std != 1).any()
         return cls(mean.tolist(), std.tolist(), limits) if changes else None
 
-    def write(self, pixels: NDArray[Any], frames: NDArray[Any]) -> None:
+    def write(self, rgb: NDArray[Any], frames: NDArray[Any]) -> None:
         for channel, (mean, std) in enumerate(zip(self.mean, self.std)):
-            values = pixels[..., channel % pixels.shape[-1]].astype(np.float32)
+            values = rgb[..., channel % rgb.shape[-1]].astype(np.float32)
             values -= mean
             values /= std
             frames[..., channel] = np.rint(values).clip(*self.limits) if self.limits else values

@@ -1,7 +1,8 @@
-"""Recording in a model how its images are prepared, and what its classes are called."""
+"""Records in a model how the user says that its pictures are prepared."""
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from timlcy._data.images.preprocessing import Layout, input_layout
+from timlcy._model import pixels
 from timlcy._model.detectors import Detector
 from timlcy._model.model import Model
 from timlcy._support import checks
@@ -20,12 +22,6 @@ from timlcy.layers import Input
 
 Colours = float | Sequence[float]
 
-# Mean and standard deviation as R, G, B, and whether the model takes B first.
-RECIPES = {
-    "torch": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375), False),
-    "caffe": ((123, 117, 104), (1, 1, 1), True),
-    "tf": ((127.5, 127.5, 127.5), (127.5, 127.5, 127.5), False),
-}
 _RESIZE_PER_CROP = 256 / 224
 _LETTERBOX = ("fit", "pad")
 
@@ -40,13 +36,17 @@ def with_preprocessing(
     resize: int | tuple[int, int] | None = None,
     crop: int | tuple[int, int] | None = None,
 ) -> Model:
-    """What is given replaces the recipe's part, or else what the model had."""
+    """A model with these options. Each replaces its part of the recipe, or of the model's own."""
     if not bgr and all(option is None for option in (preprocess, mean, std, resize, crop)):
         return model
     layout = input_layout(model) or Layout(model.input._channels, (1, 1), False)
+    if any(option is not None for option in (preprocess, mean, std)):
+        model = _scaled_by_user(model)
+    if preprocess is not None and checks.choice("preprocess", preprocess, pixels.RECIPES) == "raw":
+        model, preprocess = _unscaled(model), None
     settings = dict(model.preprocessing)
     if preprocess is not None:
-        means, deviations, first_blue = RECIPES[checks.choice("preprocess", preprocess, RECIPES)]
+        means, deviations, first_blue = pixels.RECIPES[preprocess]
         grey = layout.channels == 1
         mean = (float(np.mean(means)) if grey else means) if mean is None else mean
         std = (float(np.mean(deviations)) if grey else deviations) if std is None else std
@@ -59,7 +59,7 @@ def with_preprocessing(
         settings |= {key: settings[key][::-1] for key in ("mean", "std") if key in settings}
         settings["bgr"] = True
     if resize is not None or crop is not None:
-        settings = {key: value for key, value in settings.items() if key not in _LETTERBOX}
+        settings = _without(settings, *_LETTERBOX)
     if resize is not None:
         sides = list(checks.pair("resize", resize))
         settings["resize"] = sides if isinstance(resize, Sequence) else sides[0]
@@ -84,10 +84,34 @@ def with_preprocessing(
     return model
 
 
+def _scaled_by_user(model: Model) -> Model:
+    """A copy whose scaling the user is about to give. What was only inferred of it is dropped."""
+    changed = copy.copy(model)
+    changed.scaling_basis = "user"
+    if model.scaling_basis in (*pixels.INFERRED, "unknown"):
+        changed.preprocessing = _without(model.preprocessing, "mean", "std", "bgr")
+    return changed
+
+
+def _unscaled(model: Model) -> Model:
+    """The model, taking the pixels as they are. An input of int8 takes them less 128."""
+    settings = _without(model.preprocessing, "mean", "std")
+    if model.input._integers:
+        settings |= pixels.byte_scaling(model)
+    elif model.input.scale != (1,) or model.graph.input.parameters:
+        model = with_scaling(model, 0, 1)
+    model.preprocessing = settings
+    return model
+
+
+def _without(settings: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in keys}
+
+
 def _with_integer_input(
     model: Model, settings: dict[str, Any], mean: Colours | PathLike | None, std: Colours | None
 ) -> Model:
-    """`predict` goes on taking the file's own bytes, so pixels are normalised before it."""
+    """Record the mean and std as a step before `predict`, which goes on taking the file's bytes."""
     if isinstance(mean, str | os.PathLike):
         raise ArgumentError("a model with an input of integers takes no mean file. Give R,G,B.")
     for key, given in (("mean", mean), ("std", std)):
@@ -100,12 +124,12 @@ def _with_integer_input(
 
 
 def _gives_one_class(model: Model) -> bool:
-    """A centre crop suits a classifier, but a detector or a segmenter must see the edges too."""
+    """Whether a centre crop suits the model. A detector or a segmenter must see the edges too."""
     return not Detector.of(model) and any(not output.size for output in model.outputs)
 
 
 def with_scaling(model: Model, mean: ArrayLike | None, scale: ArrayLike | None) -> Model:
-    """The Input layer takes these, in the model's own channel order. None keeps what it had."""
+    """A model whose Input layer has this mean and scale, in its channel order. None keeps one."""
     old, layout = model.input, input_layout(model)
     if mean is None and (name := model.graph.input.parameters.get("mean")):
         mean = model.store[name].read()
@@ -142,7 +166,7 @@ def _colours(what: str, given: Any, channels: int) -> NDArray[np.float64]:
 
 
 def _mean_image(path: PathLike, layout: Layout) -> NDArray[Any]:
-    """Caffe's mean file, which is in the model's channel order already."""
+    """Read Caffe's mean file, which is in the model's channel order already."""
     from timlcy._formats.caffe import read_mean
 
     image = read_mean(path)
@@ -164,16 +188,3 @@ def is_raw(model: Model) -> bool:
     return (
         not model.preprocessing and model.input.scale == (1,) and not model.graph.input.parameters
     )
-
-
-def name_classes(model: Model, names: list[str], source: object) -> None:
-    count = model.class_count(model.scored_output())
-    if detector := Detector.of(model):
-        background = detector.reading.first_class  # A list may name it or not.
-        names = ["background"] * background + names if len(names) == count - background else names
-    if len(names) != count:
-        raise ArgumentError(
-            f"{source} lists {len(names)} classes, from {names[0]!r} to {names[-1]!r}, but the "
-            f"model has {count}. List each once, one a line, with no heading."
-        )
-    model.classes = names

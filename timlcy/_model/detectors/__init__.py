@@ -97,16 +97,6 @@ def adopt_suppression(model: Model, reading: Reading, listing: Listing | None = 
     model.task_record = Detector(model.graph, endings.settings(reading, listing))
 
 
-def read_as(model: Model, task: str | None, family: str | None) -> None:
-    """Apply what the user says of the outputs, if anything."""
-    if family is not None:
-        set_family(model, family)
-    if task == Detector.task:
-        Detector.required(model)
-    elif task is not None:
-        model.set_task(task)
-
-
 def fitting(graph: Graph) -> list[str]:
     """The families whose outputs have these shapes."""
     outputs = Outputs(graph)
@@ -146,4 +136,6 @@ def set_family(model: Model, name: str, **settings: Any) -> None:
     if model.input.scale != (1,) or model.graph.input.parameters:  # The user chose its colours.
         usual = {key: usual[key] for key in ("fit", "pad") if key in usual}
         usual["bgr"] = model.preprocessing.get("bgr", False)
+    else:
+        model.scaling_basis = "family"
     model.preprocessing = usual

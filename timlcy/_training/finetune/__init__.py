@@ -9,11 +9,11 @@ from timlcy._data.images import recipes
 from timlcy._network import Network
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support.files import PathLike
+from timlcy._training import pretrained
 from timlcy._training.epochs import Callback
 from timlcy._training.finetune.options import Options
 from timlcy._training.finetune.stages import Finetuning
 from timlcy._training.fleet import joined
-from timlcy._training.pretrained import own_copy
 
 
 @explaining_no_memory("fine-tuning")
@@ -50,9 +50,16 @@ def finetune(
     """
     ranks = joined(fleet)
     with ranks.together():
-        source = own_copy(model, weights, input_shape)
-        source = recipes.with_preprocessing(
-            source, preprocess=preprocess, mean=mean, std=std, bgr=bgr, resize=resize, crop=crop
+        source = pretrained.opened(
+            model,
+            weights,
+            input_shape=input_shape,
+            preprocess=preprocess,
+            mean=mean,
+            std=std,
+            bgr=bgr,
+            resize=resize,
+            crop=crop,
         )
         options = Options(
             unfreeze=unfreeze,

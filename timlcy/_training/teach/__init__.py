@@ -9,8 +9,8 @@ from timlcy._data.images import recipes
 from timlcy._network import Network
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support.files import PathLike
+from timlcy._training import pretrained
 from timlcy._training.fleet import joined
-from timlcy._training.pretrained import own_copy
 from timlcy._training.teach.in_fleet import lesson_for
 from timlcy._training.teach.lesson import open_lesson
 
@@ -39,9 +39,16 @@ def teach(
     """
     ranks = joined(fleet)
     with ranks.together():
-        source = own_copy(model, weights, input_shape)
-        source = recipes.with_preprocessing(
-            source, preprocess=preprocess, mean=mean, std=std, bgr=bgr, resize=resize, crop=crop
+        source = pretrained.opened(
+            model,
+            weights,
+            input_shape=input_shape,
+            preprocess=preprocess,
+            mean=mean,
+            std=std,
+            bgr=bgr,
+            resize=resize,
+            crop=crop,
         )
         opened = open_lesson(data if isinstance(data, Data) else ranks.own_path(data))
         lesson = lesson_for(ranks, source, opened, threads=threads, memory_limit=memory_limit)

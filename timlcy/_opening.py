@@ -1,0 +1,71 @@
+"""The one way to open a model: its file, and what the user says of its pixels and its outputs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from timlcy import _formats
+from timlcy._model import class_names
+from timlcy._model.detectors import Detector, set_family
+from timlcy._model.model import Model
+from timlcy._support import checks
+from timlcy._support.errors import ArgumentError
+from timlcy._support.files import PathLike
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def open_model(
+    source: PathLike | Model,
+    weights: PathLike | None = None,
+    *,
+    input_shape: Sequence[int] | None = None,
+    task: str | None = None,
+    detector: str | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
+    classes: PathLike | Iterable[str] | None = None,
+    **preprocessing: Any,
+) -> Model:
+    """A model with the options of `timlcy.load` applied. One that is given as `source` may change.
+
+    `preprocessing` is the options of `recipes.with_preprocessing`.
+    """
+    shape = None if input_shape is None else checks.integers("input_shape", input_shape)
+    if isinstance(source, Model):
+        model = source.resized(shape) if shape else source
+    else:
+        model = _formats.read(source, weights, shape, constants=constants)
+    if detector is not None:
+        set_family(model, detector)
+    if task == Detector.task:
+        Detector.required(model)
+    elif task is not None:
+        model.set_task(task)
+    if any(value is not None and value is not False for value in preprocessing.values()):
+        from timlcy._data.images.recipes import with_preprocessing
+
+        model = with_preprocessing(model, **preprocessing)
+    if isinstance(classes, str | os.PathLike):
+        from timlcy._data.readers.text import read_classes
+
+        name_classes(model, read_classes(classes), classes)
+    elif classes is not None:
+        if not isinstance(classes, Iterable) or not (names := list(map(str, classes))):
+            raise ArgumentError(f"classes must be a file or a list of names, got {classes!r}")
+        name_classes(model, names, "classes")
+    return model
+
+
+def name_classes(model: Model, names: list[str], source: object) -> None:
+    """Give the model these names, or refuse a list for other classes. `source` holds the list."""
+    count, detector = model.class_count(model.scored_output()), Detector.of(model)
+    fitted = class_names.fitted(names, count, detector.reading.first_class if detector else 0)
+    if not fitted:
+        raise ArgumentError(
+            f"{source} lists {len(names)} classes, from {names[0]!r} to {names[-1]!r}, but the "
+            f"model has {count}. List each once, one a line, with no heading."
+        )
+    model.classes = fitted

@@ -16,6 +16,9 @@ info=$(echo "$work"/tree/*/*.dist-info)
 cp "$CROSS/LICENSE.libgomp" "$info/licenses/"
 sed -i -e 's/^License-Expression: .*/& AND GPL-3.0-or-later WITH GCC-exception-3.1/' \
   -e 's/^License-File: LICENSE$/&\nLicense-File: LICENSE.libgomp/' "$info/METADATA"
+# A 32-bit Raspberry Pi OS reports aarch64 on a 64-bit kernel, so pyproject.toml's markers would
+# have pip compile Pillow and PyYAML there. The wheel's own tag says that it is for 32 bits.
+[[ $1 != *armv7l.whl ]] || sed -i '/^Requires-Dist: .*platform_machine not in .armv7l/d' "$info/METADATA"
 mkdir -p "$work/whole" "$2"
 wheel pack --dest-dir "$work/whole" "$work"/tree/* >/dev/null
 

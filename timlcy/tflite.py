@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from timlcy._formats.tflite import contents, reader, tensors
+from timlcy._formats.tflite.file import ModelFile
 from timlcy._model.detectors import Detector
 from timlcy._network import Network
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, Error, ShapeError, UnsupportedError
-from timlcy._support.files import PathLike, as_path
+from timlcy._support.files import PathLike
 from timlcy._support.types import Array, Shape
 
 if TYPE_CHECKING:
@@ -46,9 +47,9 @@ class Interpreter:
         if experimental_delegates:
             load_delegate(repr(experimental_delegates[0]))
         if model_path is not None and model_content is None:
-            self._model: str | bytes = as_path(model_path)
+            self._model = ModelFile(model_path)
         elif model_path is None and isinstance(model_content, bytes | bytearray | memoryview):
-            self._model = bytes(model_content)
+            self._model = ModelFile(bytes(model_content))
         else:
             raise ArgumentError("give either a model_path, or a file's bytes as model_content")
         usual = num_threads in (None, -1)

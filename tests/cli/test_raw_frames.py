@@ -1,9 +1,11 @@
 """`predict` on raw frames from stdin."""
 
+import io
 import json
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from support import real
 import timlcy
 from timlcy import _cli
 from timlcy import layers as L
+from timlcy._data.images.raw_video import read_frames
 
 FRAMES = [noisy(colour, (9, 15)) for colour in ("red", "green", "blue")]
 RGB = b"".join(frame.tobytes() for frame in FRAMES)
@@ -72,6 +75,42 @@ def test_full_range_keeps_its_standard_in_a_large_frame(predict):
     assert np.abs(colours(found) - frame[0, 0]).max() <= 2
 
 
+def scene(kind, rows, columns):
+    if kind == "black":
+        return [np.full((rows // k, columns // k), 128 * (k - 1), np.uint8) for k in (1, 2, 2)]
+    coarse = np.random.default_rng(0).integers(0, 256, (3, rows, columns), np.uint8)
+    step = {"noise": 1, "smooth": 8}[kind]
+    planes = [Image.fromarray(plane[::step, ::step]) for plane in coarse]
+    return [np.asarray(p.resize((columns // k, rows // k))) for p, k in zip(planes, (1, 2, 2))]
+
+
+@pytest.mark.parametrize(
+    "kind, width, stride",
+    [("noise", 300, 300)]
+    + [
+        (kind, *widths)
+        for kind in ("smooth", "black")
+        for widths in [(300, 300), (300, 320), (300, 384), (320, 320), (320, 384), (800, 832)]
+    ],
+)
+def test_padded_rows_are_found(kind, width, stride):
+    planes = scene(kind, 120, width)
+    padded = [np.pad(p, ((0, 0), (0, (stride - width) // k))) for p, k in zip(planes, (1, 2, 2))]
+    stream = io.BytesIO(b"".join(map(bytes, padded)) * 3)
+    frames = list(read_frames(stream, (120, width), "yuvj420p"))
+    assert len(frames) == 3
+    for found, expected in zip(frames[-1], planes):
+        np.testing.assert_array_equal(found[..., 0], expected)
+
+
+def test_a_pause_on_a_non_blocking_stream_is_not_its_end():
+    reading, writing = os.pipe2(os.O_NONBLOCK)
+    os.write(writing, bytes(20))
+    threading.Timer(0.1, lambda: (os.write(writing, bytes(108)), os.close(writing))).start()
+    with open(reading, "rb") as stream:
+        assert len(list(read_frames(stream, (8, 8), "gray"))) == 2
+
+
 def test_frames_get_no_files(predict, tmp_path):
     timlcy.Network([L.Input((3, 40, 40)), L.ReLU()]).save("maps.timlcy")
     found = predict(RGB, AS_RGB, "maps.timlcy --task label_map")
@@ -99,13 +138,14 @@ def test_boxes_are_in_the_frames_pixels(predict, tmp_path):
         (RGB[:-5], AS_RGB, 2, "frame 2 ends after 400 bytes, and 15x9 in rgb24 takes 405"),
         (b"", AS_RGB, 0, "no frame came"),
         (b"\0\0\0\1\x27\x64", AS_RGB, 0, "--codec yuv420"),
+        (b"\xff\xd8\xff\xe0\0\x10JFIF" + RGB, AS_RGB, 0, "encoded video"),
         (RGB, "- --frame-size 15x9", 0, "both their size and their format"),
         (RGB, f"a.png {AS_RGB}", 0, "the only IMAGE"),
         (RGB, f"{AS_RGB} --out here", 0, "no files are written"),
         (RGB, "- --frame-size 15x9 --pixel-format nv12", 0, "one of rgb24"),
         (RGB, "- --frame-size 99999x99999 --pixel-format gray", 0, "at most"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_mistakes_are_named(predict, content, line, answered, message):
     assert len(predict(content, line, status=1)) == answered

@@ -4,10 +4,8 @@ import errno
 import io
 import os
 import resource
-import threading
 import warnings
 
-import numpy as np
 import pytest
 from pictures import class_folders, noisy, save, small_network
 from PIL import Image
@@ -107,25 +105,24 @@ def test_at_no_limit_on_memory_is_an_image_damaged(tmp_path, suffix, options):
 
 
 def test_the_callers_warning_filters_hold(tmp_path, monkeypatch):
-    exif = b"Exif\0\0II*\0\x08\0\0\0\x05\0cut short"
-    path = save(tmp_path / "a.jpg", noisy("red"), exif=exif)
-    with warnings.catch_warnings():
+    path = save(tmp_path / "a.jpg", noisy("red"))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 40)
+    with warnings.catch_warnings(), pytest.raises(DamagedImageError, match="decompression bomb"):
         warnings.simplefilter("error")
-        before = list(warnings.filters)
-        assert np.shape(read_image(path)) == (8, 8, 3)
-        assert warnings.filters == before
-        monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 40)
-        with pytest.raises(DamagedImageError, match="decompression bomb"):
-            read_image(path)
+        read_image(path)
 
 
-def test_other_threads_hear_pillow_meanwhile():
-    def warn():
-        warnings.warn_explicit("odd", UserWarning, "Image.py", 1, module="PIL.Image")
+def test_a_large_webp_is_refused_before_pillow_allocates_for_it(tmp_path, monkeypatch):
+    Image.new("RGB", (1100, 1000)).save(tmp_path / "a.webp", method=0)
+    monkeypatch.setattr(opening, "available_memory", lambda: 2**24)
+    monkeypatch.delattr(Image, "open")
+    with pytest.raises(MemoryLimitError, match="while decoding"):
+        read_image(tmp_path / "a.webp")
 
-    with warnings.catch_warnings(record=True) as heard, opening.decoding("a"):
-        warn()
-        assert not heard
-        (thread := threading.Thread(target=warn)).start()
-        thread.join()
-    assert len(heard) == 1
+
+@pytest.mark.parametrize(
+    "start", [b"\0\0\0\x1cftypisom", b"RIFF\n\0\0\0AVI ", b"\x1aE\xdf\xa3", b"\0\0\0\1\x27d"]
+)
+def test_a_video_is_called_one(start):
+    with pytest.raises(DamagedImageError, match=r"it is a video.*timlcy watch"):
+        read_image(start + bytes(99))

@@ -36,7 +36,7 @@ def test_the_first_writable_disk_is_taken(folders):
 
 def test_tmpdir_comes_first(monkeypatch):
     monkeypatch.setenv("TMPDIR", "/media/card")
-    assert temporary._candidates()[:2] == ["/media/card", "/var/tmp"]
+    assert temporary._candidates() == ["/media/card", "/var/tmp"]
 
 
 def test_with_no_disk_each_folder_is_explained(folders):

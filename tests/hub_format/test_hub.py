@@ -1,3 +1,4 @@
+import hashlib
 import json
 import sys
 import types
@@ -134,7 +135,7 @@ def test_a_name_is_fetched_once_and_offline_errors_say_what_to_copy(tmp_path, mo
         raise ConnectionError("no route")
 
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(timlcy.Error, match=r"pip install huggingface_hub.*copy config\.json"):
+    with pytest.raises(timlcy.Error, match=r"pip install .huggingface_hub.*copy config\.json"):
         timlcy.load(RESNET)
     client = types.SimpleNamespace(hf_hub_download=offline)
     client.try_to_load_from_cache = lambda *arguments, **options: None
@@ -144,6 +145,33 @@ def test_a_name_is_fetched_once_and_offline_errors_say_what_to_copy(tmp_path, mo
     write(tmp_path, resnet())
     client.try_to_load_from_cache = lambda name, file, revision: str(tmp_path / file)
     assert timlcy.load(RESNET).output_shapes == [(3,)]
+
+
+@pytest.mark.parametrize("damaged", ["config.json", "model.safetensors"])
+@pytest.mark.parametrize("linked", [True, False])
+def test_a_damaged_file_in_the_cache_is_fetched_again(tmp_path, monkeypatch, damaged, linked):
+    path, fetched = write(tmp_path, resnet()) / damaged, []
+    sound = path.read_bytes()
+    if linked:  # Only the hash in its blob's name shows this damage.
+        is_small = damaged == "config.json"
+        git = hashlib.sha1(b"blob %d\0" % len(sound) + sound)
+        blob = tmp_path / (git if is_small else hashlib.sha256(sound)).hexdigest()
+        path.unlink(), path.symlink_to(blob)
+        blob.write_bytes(sound.replace(b"0.5", b"0.7") if is_small else sound[:-9] + bytes(9))
+    else:
+        path.write_bytes(sound[:-9])
+
+    def download(name, file, revision, force_download):
+        fetched.append((file, revision, force_download))
+        path.write_bytes(sound)
+        return path
+
+    client = types.SimpleNamespace(hf_hub_download=download)
+    client.try_to_load_from_cache = lambda name, file, revision: str(tmp_path / file)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", client)
+    for _ in range(2):
+        assert timlcy.load(RESNET).output_shapes == [(3,)]
+    assert fetched == [(damaged, tmp_path.name, True)]
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from support import ROOT, assert_close, real, run_python
 
 import timlcy
 from timlcy._formats import protobuf
-from timlcy._formats.onnx import schema
+from timlcy._formats.onnx import schema, tensors
 from timlcy._formats.onnx.operators import OPERATORS
 
 pytestmark = pytest.mark.arm
@@ -85,6 +85,19 @@ def test_external_data_at_an_odd_offset(tmp_path):
     (tmp_path / "data" / "w.bin").write_bytes(b"abc" + WEIGHTS.tobytes() + b"more")
     net = timlcy.load(with_external_data(tmp_path, "data/w.bin"))
     assert_close(net.predict(X), X @ WEIGHTS)
+
+
+def test_external_data_that_is_replaced_meanwhile_is_refused(tmp_path, monkeypatch):
+    def replaced(*arguments):
+        (tmp_path / "new.bin").write_bytes((2 * WEIGHTS).tobytes())
+        (tmp_path / "new.bin").rename(tmp_path / "w.bin")
+        return read(*arguments)
+
+    (tmp_path / "w.bin").write_bytes(WEIGHTS.tobytes())
+    read = tensors._external_bytes
+    monkeypatch.setattr(tensors, "_external_bytes", replaced)
+    with pytest.raises(timlcy.Error, match=r"w\.bin changed while it was being read"):
+        timlcy.load(with_external_data(tmp_path, "w.bin", 0))
 
 
 def test_external_data_is_refused_by_name(tmp_path):

@@ -18,43 +18,23 @@ def write(path, content=b"new"):
         file.write(content[:1])
 
 
-def test_a_pipe_is_written_into(tmp_path, monkeypatch):
-    os.mkfifo(pipe := tmp_path / "pipe")
-    (tmp_path / "link").symlink_to(pipe)
-    files.check_writable(pipe, 2**60)
-    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        write(tmp_path / "link")
-        assert reader.read() == b"new"
-    monkeypatch.setattr(files, "_READER_WAIT", 0)
-    with pytest.raises(timlcy.Error, match="nothing reads from it"):
-        write(pipe)
-    with pytest.raises(timlcy.Error, match="could not be read back"):
-        files.check_writable(pipe, read_back=True)
-    assert pipe.is_fifo()
-
-
-def test_a_terminal_is_written_into():
-    controller, terminal = os.openpty()
-    write(os.ttyname(terminal))
-    assert os.read(controller, 9) == b"new"
-    os.close(controller), os.close(terminal)
-
-
 @pytest.mark.parametrize("attempt", [write, files.check_writable])
 def test_what_is_no_file_is_refused(tmp_path, attempt):
     os.mknod(tmp_path / "socket", stat.S_IFSOCK | 0o600)
-    for path, cause in [("socket", "is a socket"), (".", "is a folder"), ("n" * 300, "too long")]:
+    os.mkfifo(tmp_path / "pipe")
+    causes = {"socket": "a socket", "pipe": "a pipe", ".": "a folder", "n" * 300: "too long"}
+    for path, cause in causes.items():
         with pytest.raises(timlcy.Error, match=cause):
             attempt(tmp_path / path)
-    assert os.listdir(tmp_path) == ["socket"] and (tmp_path / "socket").is_socket()
+    assert len(os.listdir(tmp_path)) == 2 and (tmp_path / "pipe").is_fifo()
 
 
 def test_a_log_behind_stdout_keeps_its_lines(tmp_path):
     (log := tmp_path / "log").write_text("earlier\n")
     code = "from timlcy._support.files import *\nwith replacing('/dev/fd/1') as f: f.write(b'new')"
     with log.open("a") as stdout:
-        subprocess.run([sys.executable, "-c", code], stdout=stdout, check=True)
-    assert log.read_text() == "earlier\nnew"
+        done = subprocess.run([sys.executable, "-c", code], stdout=stdout, stderr=subprocess.PIPE)
+    assert b"open stream" in done.stderr and log.read_text() == "earlier\n"
 
 
 def test_room_is_checked(tmp_path):
@@ -93,12 +73,10 @@ def test_a_failing_disk_keeps_the_earlier_file(tmp_path, monkeypatch):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
-def test_a_crowded_folder_is_listed_once(tmp_path, monkeypatch):
-    for index in range(300):
-        (tmp_path / str(index)).touch()
-    (abandoned := tmp_path / ".c.0123abcd.partial").write_bytes(b"half")
-    listings, scandir = [], os.scandir
-    monkeypatch.setattr(os, "scandir", lambda path: listings.append(path) or scandir(path))
-    for name in "abc":
-        write(tmp_path / name)
-    assert len(listings) == 1 and not abandoned.exists()
+def test_an_abandoned_file_is_removed_and_a_live_one_is_not(tmp_path):
+    (tmp_path / ".m.0.partial").write_bytes(b"half")
+    with files.replacing(tmp_path / "m") as slow:
+        slow.write(b"slow"), slow.flush()
+        write(tmp_path / "m", b"quick")
+        assert (tmp_path / "m").read_bytes() == b"quick"
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"slow"]

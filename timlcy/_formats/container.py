@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 import zlib
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 from timlcy._formats import git_lfs
 from timlcy._storage.sources import InFile, OpenFile, Source
-from timlcy._support import checks, limits
+from timlcy._support import checks, documents, limits
 from timlcy._support.errors import FormatError, UnsupportedError
 from timlcy._support.files import PathLike, open_for_reading, replacing
 from timlcy._support.types import DType
@@ -58,14 +57,18 @@ def _as_json(value: Any, **options: Any) -> bytes:
 def _readable_header(
     path: PathLike, metadata: dict[str, str], tensors: Mapping[str, Source]
 ) -> bytes:
-    """With blank checksums. Nothing is written that `read` would refuse."""
+    """The header with blank checksums. Raises if `read` would refuse it."""
     if "__metadata__" in tensors:
         raise UnsupportedError(f"cannot write {path}: a tensor is named __metadata__; rename it")
     header = _header(metadata, tensors, dict.fromkeys(tensors, 0))
-    if len(header) - 8 > limits.HEADER_BYTES:
+    if (
+        len(header) - 8 > limits.HEADER_BYTES
+        or documents.json_values(header[8:]) > limits.HEADER_VALUES
+    ):
         raise UnsupportedError(
             f"cannot write {path}: its class names and layers take {len(header)} bytes, and a "
-            f"file may have {limits.HEADER_BYTES}. Use shorter names, or keep them in a list."
+            f"file may have {limits.HEADER_BYTES} bytes and {limits.HEADER_VALUES} values. Use "
+            "shorter names, or keep them in a list."
         )
     return header
 
@@ -105,7 +108,8 @@ def read(path: PathLike, kind: str, newest: int) -> tuple[int, Any, dict[str, So
 
 
 def _parse(file: BinaryIO, path: str, kind: str, newest: int) -> tuple[int, Any, dict[str, Source]]:
-    size = os.fstat(file.fileno()).st_size
+    kept = OpenFile(file, path)
+    size = kept.size
     header = read_header(file, path, size)
     metadata = header["__metadata__"]
     if metadata["format"] != f"timlcy {kind}":
@@ -120,7 +124,7 @@ def _parse(file: BinaryIO, path: str, kind: str, newest: int) -> tuple[int, Any,
         raise _damaged(path, "its header fails its checksum")
     del header["__metadata__"]
 
-    start, checksums, kept = file.tell(), json.loads(metadata["crc32"]), OpenFile(file, path)
+    start, checksums = file.tell(), _from_json(metadata["crc32"], path)
     expected = start + max((entry["data_offsets"][1] for entry in header.values()), default=0)
     if size != expected:
         state = "is cut off" if size < expected else "runs on"
@@ -137,7 +141,7 @@ def _parse(file: BinaryIO, path: str, kind: str, newest: int) -> tuple[int, Any,
             raise _damaged(path, f"tensor {name!r} is not {dtype} of shape {shape}")
         if not tensor.is_intact():
             raise _damaged(path, f"tensor {name!r} fails its checksum")
-    return version, json.loads(metadata["content"]), tensors
+    return version, _from_json(metadata["content"], path), tensors
 
 
 def read_header(file: BinaryIO, path: str, size: int) -> Any:
@@ -147,7 +151,14 @@ def read_header(file: BinaryIO, path: str, size: int) -> Any:
         raise _damaged(path, f"it claims a header of {length} bytes, over {limits.HEADER_BYTES}")
     if size < 8 + length:
         raise _damaged(path, f"it is cut off: expected at least {8 + length} bytes, found {size}")
-    return json.loads(file.read(length))
+    return _from_json(file.read(length), path)
+
+
+def _from_json(text: str | bytes, path: PathLike) -> Any:
+    try:
+        return documents.parse_json(text, "its header", most=limits.HEADER_VALUES)
+    except FormatError as error:
+        raise _damaged(path, str(error).partition(". ")[0]) from None
 
 
 def _damaged(path: PathLike, cause: str) -> FormatError:

@@ -9,7 +9,7 @@ from typing import Any
 
 from timlcy._formats.git_lfs import refuse_pointer
 from timlcy._support.errors import FormatError, InstallError
-from timlcy._support.files import PathLike, open_for_reading
+from timlcy._support.files import PathLike, open_for_reading, unchanged
 from timlcy._support.system import available_memory
 
 try:
@@ -54,7 +54,7 @@ def build(package: str, messages: Mapping[str, str]) -> SimpleNamespace:
 
 def read(kind: Any, path: PathLike, what: str) -> Any:
     """The binary file as a message of class `kind`. `what` names it, as in "an ONNX model"."""
-    with open_for_reading(path) as file:
+    with open_for_reading(path) as file, unchanged(file.fileno(), path):
         refuse_pointer(file, path, what)
         size = os.fstat(file.fileno()).st_size
         if size > MAX_BYTES:

@@ -13,6 +13,7 @@ from weakref import finalize
 import numpy as np
 
 from timlcy._support.errors import FileError, FormatError
+from timlcy._support.files import changed_while_read
 from timlcy._support.types import ITEM_BYTES, Array, DType, Floats, Shape
 
 PIECE = 2**16  # Values read at a time.
@@ -42,7 +43,7 @@ class Source:
         return self.span(start, stop)
 
     def span(self, start: int, stop: int) -> Floats:
-        """The same as float32. A subclass gives at least one of the two."""
+        """These values as float32. A subclass defines this method, `stored_span` or both."""
         return self.stored_span(start, stop).astype(np.float32, copy=False)
 
     def _spans(self) -> Iterator[tuple[int, int]]:
@@ -62,12 +63,12 @@ class Source:
         return self
 
     def moved(self, move: Callable[[Source], Source]) -> Source:
-        """The same, with its stored bytes where `move` puts them."""
+        """This tensor, with its stored bytes where `move` puts them."""
         return move(self)
 
 
 class InMemory(Source):
-    """Takes the array over, without a copy if it is of this type, aligned and in C order."""
+    """A tensor in an array, which it takes without a copy if its type and layout fit."""
 
     def __init__(self, array: Array, dtype: DType = "float32") -> None:
         self.shape, self.dtype = array.shape, dtype
@@ -87,16 +88,14 @@ class OpenFile:
     def __init__(self, file: IO[bytes], name: str) -> None:
         self.name = name
         self.descriptor = os.dup(file.fileno())
-        self._state = self._current_state()
         finalize(self, os.close, self.descriptor)
+        self.first_state = self.state()
+        self.size = self.first_state[0]
 
-    def _current_state(self) -> tuple[int, int]:
-        # A copy can restore the time of modification, but not that of the last change.
+    def state(self) -> tuple[int, int]:
+        """The size and the time of the last change, which a copy cannot restore as it can mtime."""
         status = os.fstat(self.descriptor)
         return status.st_size, status.st_ctime_ns
-
-    def may_have_changed(self) -> bool:
-        return self._current_state() != self._state
 
     def read_into(self, values: Array, offset: int) -> bool:
         try:
@@ -106,13 +105,24 @@ class OpenFile:
 
 
 class InFile(Source):
-    """`checksum` is the CRC-32 of its bytes."""
+    """A tensor that is read from an open file. `checksum` is the CRC-32 of its bytes."""
 
     def __init__(
         self, file: OpenFile, offset: int, shape: Shape, dtype: DType, checksum: int
     ) -> None:
         self.shape, self.dtype = shape, dtype
         self._file, self._offset, self._checksum = file, offset, checksum
+        self._sound_state = file.first_state  # The last state in which the bytes were right.
+
+    @classmethod
+    def as_opened(cls, file: OpenFile, offset: int, shape: Shape, dtype: DType) -> InFile:
+        """For formats without checksums: takes one now, while the file is as it was opened."""
+        tensor = cls(file, offset, shape, dtype, 0)
+        for span in tensor._spans():
+            tensor._checksum = zlib.crc32(tensor._read(*span).data, tensor._checksum)
+        if file.state() != file.first_state:
+            raise changed_while_read(file.name)
+        return tensor
 
     def _read(self, start: int, stop: int) -> Array:
         values = np.empty(stop - start, self.dtype)
@@ -143,10 +153,13 @@ class InFile(Source):
         return True
 
     def stored_span(self, start: int, stop: int) -> Array:
+        values = self._read(start, stop)
         # A file that was only touched, renamed or copied over with itself still serves.
-        if start == 0 and self._file.may_have_changed() and not self.is_intact():
-            raise self._overwritten()
-        return self._read(start, stop)
+        while (state := self._file.state()) != self._sound_state:
+            if not self.is_intact():
+                raise self._overwritten()
+            self._sound_state, values = state, self._read(start, stop)
+        return values
 
 
 class Filler(Source):

@@ -13,20 +13,20 @@ from weakref import finalize, ref
 
 from timlcy._storage.sources import InFile, OpenFile, Source
 from timlcy._support.errors import FileError
+from timlcy._support.temporary import temporary_file
 
 
 class _SpillFile(OpenFile):
     def __init__(self) -> None:
-        from timlcy._support.temporary import temporary_file
-
         file, folder = temporary_file("the weights")
         with file:
             super().__init__(file, f"the weights' temporary file in {folder}")
         self._end = 0
         self._free: defaultdict[int, list[int]] = defaultdict(list)  # Offsets, by size.
 
-    def may_have_changed(self) -> bool:
-        return False
+    def state(self) -> tuple[int, int]:
+        """Always the same, since no other process can reach this file."""
+        return 0, 0
 
     def add(self, source: Source) -> InFile:
         free = self._free[source.nbytes]
@@ -52,7 +52,7 @@ _lock = threading.Lock()
 
 
 def to_disk(source: Source) -> InFile:
-    """The same values in the file. Raises FileError where no disk can take them."""
+    """Copies a tensor into the file. Raises FileError where no disk can take them."""
     global _current
     with _lock:
         file = (_current and _current()) or _SpillFile()

@@ -54,8 +54,7 @@ def parse_json(
     most: int = limits.JSON_VALUES,
 ) -> Any:
     """The value of a JSON document that may hold `most` values."""
-    marks: Any = ",[{" if isinstance(text, str) else b",[{"
-    if sum(map(text.count, marks)) > most:
+    if json_values(text) > most:
         raise _too_large(name, error, f"{most} values")
     try:
         return json.loads(text)
@@ -63,11 +62,17 @@ def parse_json(
         raise error(f"{name} is no valid JSON: {cause}") from None
 
 
+def json_values(text: str | bytes) -> int:
+    """An upper bound on the values within a JSON document: its commas and opening brackets."""
+    marks: Any = ",[{" if isinstance(text, str) else b",[{"
+    return sum(map(text.count, marks))
+
+
 def parse_literal(text: str, name: object) -> Any:
     """The value of a Python literal, or None if the text is not one."""
     import ast
 
-    _check_tokens(text, name, FormatError)
+    check_tokens(text, name)
     try:
         return ast.literal_eval(text)
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
@@ -83,7 +88,7 @@ def parse_yaml(text: str, name: object, error: type[Error] = FormatError) -> Any
             f"reading {name} needs PyYAML. Install it with `pip install pyyaml` or, on a board, "
             "`sudo apt install python3-yaml`."
         ) from None
-    _check_tokens(text, name, error)
+    check_tokens(text, name, error)
     try:
         content = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as cause:
@@ -110,11 +115,12 @@ def parse_xml(
         ) from None
 
 
-def _check_tokens(text: str, name: object, error: type[Error]) -> None:
-    if len(text) > limits.DOCUMENT_BYTES:
-        raise _too_large(name, error, format_bytes(limits.DOCUMENT_BYTES))
-    if next(islice(re.finditer(r"\w+|\S", text), limits.TOKENS, None), None):
-        raise _too_large(name, error, f"{limits.TOKENS} words and punctuation marks")
+def check_tokens(
+    text: str, name: object, error: type[Error] = FormatError, most: int = limits.TOKENS
+) -> None:
+    """Refuses a text of more than `most` words and punctuation marks."""
+    if len(text) > most and next(islice(re.finditer(r"\w+|\S", text), most, None), None):
+        raise _too_large(name, error, f"{most} words and punctuation marks")
 
 
 def _check_aliases(content: Any, name: object, error: type[Error]) -> None:

@@ -1,13 +1,13 @@
 """The errors that a user's file, data or argument can cause."""
 
+from timlcy._support.text import printable_lines
+
 
 class Error(Exception):
     """Base of every error that a file, data or an argument causes."""
 
     def __str__(self) -> str:
-        """Messages hold names from other people's files, and end up on a terminal."""
-        from timlcy._support.text import printable_lines
-
+        """Escapes control characters, since messages hold names from other people's files."""
         plain = OSError if isinstance(self, OSError) else Exception  # KeyError would add quotes.
         return printable_lines(plain.__str__(self))
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import os
 import stat
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from typing import BinaryIO
 
 from timlcy._support import limits
-from timlcy._support.errors import ArgumentError, DataError, FileError
+from timlcy._support.errors import ArgumentError, DataError, FileError, FormatError
 from timlcy._support.text import format_bytes, printable
 
 PathLike = str | os.PathLike[str]
@@ -22,9 +23,8 @@ _OF_ONE_FILE = (
     *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG),
     *(errno.EACCES, errno.EPERM, errno.EINVAL, errno.EOVERFLOW),
 )
-_READER_WAIT = 2.0  # Seconds for a pipe's reader to arrive.
-_CROWDED = 256  # A folder with more files than this is searched for abandoned ones only once.
-_abandoned_in_crowded: dict[str, list[str]] = {}
+_KINDS = {stat.S_IFDIR: "folder", stat.S_IFIFO: "pipe", stat.S_IFSOCK: "socket"}
+_OUTPUT_STREAMS = ("/dev/fd/1", "/dev/fd/2")
 
 
 def as_path(path: PathLike) -> str:
@@ -58,8 +58,31 @@ def open_for_reading(path: PathLike) -> BinaryIO:
         raise unreadable(path, error) from error
 
 
+def changed_while_read(name: object) -> FormatError:
+    return FormatError(
+        f"{name} changed while it was being read. Load it again once it is whole, and replace "
+        "model files by renaming, as Network.save does."
+    )
+
+
+@contextmanager
+def unchanged(file: PathLike | int, name: object) -> Iterator[None]:
+    """Raises FormatError if a path or descriptor has other content after the block than before."""
+
+    def state() -> tuple[int, ...]:
+        with suppress(OSError):  # The block reports a file that it cannot read.
+            if stat.S_ISREG((status := os.stat(file)).st_mode):
+                return status.st_ino, status.st_size, status.st_mtime_ns
+        return ()
+
+    before = state()
+    yield
+    if state() != before:
+        raise changed_while_read(name)
+
+
 def read_text(path: PathLike) -> str:
-    """A list that a person wrote. It is read in pieces, as `read(limit)` allocates the limit."""
+    """Reads a list of labels or classes, in pieces, since `read(limit)` allocates the limit."""
     content = bytearray()
     with open_for_reading(path) as file:
         try:
@@ -76,7 +99,7 @@ def read_text(path: PathLike) -> str:
 
 
 def identity(path: PathLike) -> tuple[int, int] | str:
-    """Equal for all names of one file, whether or not it exists yet."""
+    """A key that is equal for all names of one file, whether or not it exists yet."""
     try:
         status = os.stat(path)
     except OSError:
@@ -94,22 +117,14 @@ def check_room(folder: str, size: int) -> None:
 
 
 def check_writable(path: PathLike, size: int = 0, *, read_back: bool = False) -> None:
-    """Find out before long work that its result, of `size` bytes, could not be saved.
+    """Finds out before long work that its result, of `size` bytes, could not be saved.
 
-    An earlier file there frees no room, as it stays until the new one is whole. What must be
-    `read_back`, such as a checkpoint, cannot go to a pipe or a device.
+    An earlier file there frees no room, as it stays until the new one is whole.
     """
     import tempfile
 
-    name = as_path(path)
     try:
-        if is_stream(name):
-            if read_back:
-                raise OSError(errno.ESPIPE, "It is a pipe or a device, and could not be read back")
-            if not os.access(name, os.W_OK):
-                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-            return
-        folder = os.path.dirname(os.path.realpath(name))
+        folder = os.path.dirname(_replaceable(path))
         check_room(folder, size)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
             file.write(b"room")
@@ -127,135 +142,92 @@ def check_writable(path: PathLike, size: int = 0, *, read_back: bool = False) ->
 
 
 def is_stream(path: str) -> bool:
-    """Whether a path is to be written into, as /dev/null is, and never replaced.
+    return os.path.exists(path) and not os.path.isfile(path)
 
-    Raises OSError for what can be neither.
-    """
+
+def _replaceable(path: PathLike) -> str:
+    """The real path of a file to write. Raises OSError if something else is there."""
+    name = as_path(path)
+    target = os.path.realpath(name)
     try:
-        mode = os.stat(path).st_mode
+        status = os.stat(name)
     except FileNotFoundError:
-        return False
-    if _standard_stream(path) is not None or stat.S_ISFIFO(mode) or stat.S_ISCHR(mode):
-        return True
-    if not stat.S_ISREG(mode):
-        kind = "folder" if stat.S_ISDIR(mode) else "disk" if stat.S_ISBLK(mode) else "socket"
+        return target
+    if not stat.S_ISREG(status.st_mode):
+        kind = _KINDS.get(stat.S_IFMT(status.st_mode), "device")
         raise OSError(errno.EINVAL, f"It is a {kind}")
-    return identity(path) != identity(os.path.realpath(path))  # /dev/fd/N, of a nameless file.
-
-
-def _standard_stream(path: str) -> int | None:
-    """/dev/stdout may lead to a log that the shell has opened, and that holds other lines."""
-    for descriptor in (1, 2):
-        with suppress(OSError):
-            if os.path.samestat(os.stat(path), os.fstat(descriptor)):
-                return descriptor
-    return None
+    # /dev/stdout may lead to a log that holds other lines, or to a file that has no name.
+    if identity(name) != identity(target) or identity(name) in map(identity, _OUTPUT_STREAMS):
+        raise OSError(errno.EINVAL, "It is an open stream")
+    return target
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """Yield a new file that takes the place of `path` only once it is whole and on the disk.
-
-    A pipe or a device stays, and is sent the whole.
-    """
-    name = as_path(path)
+    """Yields a new file that takes the place of `path` only once it is whole and on the disk."""
     try:
-        with _sending(name) if is_stream(name) else _renaming(os.path.realpath(name)) as file:
-            yield file
+        target = _replaceable(path)
+        with _partial_file(target) as file:
+            try:
+                with suppress(OSError):  # There may be no earlier file, and FAT has no modes.
+                    os.fchmod(file.fileno(), os.stat(target).st_mode & 0o777)
+                yield file
+                file.flush()
+                _sync_file(file)
+                os.replace(file.name, target)
+            except BaseException:
+                _remove_if_same(file)
+                raise
+        _sync_folder(os.path.dirname(target), target)
     except (FileError, BrokenPipeError):
         raise
     except OSError as error:
         raise FileError(
             f"cannot write {printable(path)}: {error.strerror}. Any earlier file there is "
-            "unchanged; choose a folder that exists, is writable and has room."
+            "unchanged; name a file in a folder that exists, is writable and has room."
         ) from error
 
 
-@contextmanager
-def _renaming(target: str) -> Iterator[BinaryIO]:
+def _partial_file(target: str) -> BinaryIO:
+    """Creates and locks a hidden file beside `target`, under the first number that is free.
+
+    A file that a power cut left there has no lock, and is removed, so the disk does not fill.
+    """
     folder, name = os.path.split(target)
-    prefix = f".{name[:64] if name.isascii() else name[:48]}."  # A name has at most 255 bytes.
-    temporary = os.path.join(folder, f"{prefix}{os.urandom(4).hex()}.partial")
-    try:
-        _remove_abandoned(folder, prefix)
-        with open(temporary, "xb") as file:
-            _lock(file)
-            with suppress(OSError):  # There may be no earlier file, and FAT has no modes.
-                os.fchmod(file.fileno(), os.stat(target).st_mode & 0o777)
-            yield file
-            file.flush()
-            try:
-                os.fsync(file.fileno())
-            except OSError as error:
-                if error.errno not in _UNSUPPORTED:
-                    raise
-            os.replace(temporary, target)
-    finally:
-        with suppress(OSError):
-            os.unlink(temporary)
-    _sync_folder(folder, target)
-
-
-@contextmanager
-def _sending(path: str) -> Iterator[BinaryIO]:
-    import shutil
-
-    from timlcy._support.temporary import temporary_file
-
-    with temporary_file(path, or_memory=True)[0] as whole:  # Writers seek, which a pipe cannot.
-        yield whole
-        whole.seek(0)
-        with open(_open_stream(path), "wb") as stream:
-            shutil.copyfileobj(whole, stream)
-
-
-def _open_stream(path: str) -> int:
-    if (standard := _standard_stream(path)) is not None:
-        return os.dup(standard)
-    deadline = time.monotonic() + _READER_WAIT
+    prefix = name[:64] if name.isascii() else name[:48]  # A name has at most 255 bytes.
+    numbers = count()
     while True:
-        try:  # Unless it is non-blocking, this waits for ever for a pipe's reader.
-            descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK | os.O_NOCTTY)
-        except OSError as error:
-            if error.errno != errno.ENXIO:
-                raise
-            if time.monotonic() > deadline:
-                raise FileError(
-                    f"cannot write {printable(path)}: nothing reads from it. "
-                    "Start its reader first, or name a file."
-                ) from None
-            time.sleep(0.02)
-        else:
-            os.set_blocking(descriptor, True)
-            return descriptor
+        path = os.path.join(folder, f".{prefix}.{next(numbers)}.partial")
+        if os.path.isfile(path):
+            with suppress(OSError), open(path, "rb") as earlier:
+                if earlier.read(1) and _lock(earlier):  # An empty one may be about to be locked.
+                    _remove_if_same(earlier)
+        with suppress(FileExistsError):
+            file = open(path, "xb")  # noqa: SIM115
+            _lock(file)
+            return file
 
 
 def _lock(file: BinaryIO) -> bool:
-    import fcntl
-
     with suppress(OSError):
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return True
     return False
 
 
-def _remove_abandoned(folder: str, prefix: str) -> None:
-    """Power cuts would fill the disk with half-written files. A live writer holds its lock."""
-    names = _abandoned_in_crowded.get(folder)
-    if names is None:
-        names, count = [], 0
-        with suppress(OSError), os.scandir(folder) as listing:
-            for entry in listing:
-                count += 1
-                if entry.name.endswith(".partial") and entry.is_file():
-                    names.append(entry.name)
-        if count > _CROWDED:
-            _abandoned_in_crowded[folder] = names
-    for name in names:
-        if name.startswith(prefix):
-            with suppress(OSError), open(os.path.join(folder, name), "rb") as file:
-                if file.read(1) and _lock(file):
-                    os.unlink(file.name)
+def _remove_if_same(file: BinaryIO) -> None:
+    """Removes an open file, unless its name has passed to another writer's file."""
+    with suppress(OSError):
+        if os.path.samestat(os.fstat(file.fileno()), os.stat(file.name)):
+            os.unlink(file.name)
+
+
+def _sync_file(file: BinaryIO) -> None:
+    try:
+        os.fsync(file.fileno())
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
 
 
 def _sync_folder(folder: str, target: str) -> None:

@@ -9,6 +9,7 @@ HEADER_BYTES = 32 * 2**20
 NESTING = 64
 IMAGE_PIXELS = 2**27
 LIST_BYTES = 2**27  # A file of labels or of class names.
+CLASS_NAMES = 2**18  # In a label file within a model.
 
 # Documents. Parsing takes far more memory than the text does, so what they hold is bounded too.
 DOCUMENT_BYTES = 2**23
@@ -16,3 +17,4 @@ JSON_VALUES = 2**18  # Counted by commas and opening brackets.
 HEADER_VALUES = 2**21  # The same, in the header of a .timlcy or .safetensors file.
 XML_MARKS = 2**18  # Tags and attributes.
 TOKENS = 2**17  # Words and punctuation marks, in YAML or a Python literal.
+PROTOTXT_TOKENS = 2**20

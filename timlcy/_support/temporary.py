@@ -40,9 +40,7 @@ def temporary_file(what: str, size: int = 0, *, or_memory: bool = False) -> tupl
 
 
 def _candidates() -> list[str]:
-    home = os.path.expanduser("~")
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.join(home, ".cache")
-    return [os.environ.get("TMPDIR") or "/var/tmp", "/var/tmp", "/tmp", cache, home, os.curdir]
+    return [*filter(None, [os.environ.get("TMPDIR")]), "/var/tmp"]
 
 
 def is_in_memory(folder: str) -> bool:

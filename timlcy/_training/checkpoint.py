@@ -65,7 +65,7 @@ class Checkpoint:
 
     def __init__(self, path: PathLike, every: float, beside: Files = ()) -> None:
         self.path, self._every = as_path(path), checks.number("checkpoint_every", every, 0)
-        check_writable(path, read_back=True)
+        check_writable(path)
         self._beside, self._written = beside, time.monotonic()
         self.features: KeptFeatures | None = None
         self.saved: Document = {}

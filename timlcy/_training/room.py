@@ -14,12 +14,10 @@ Files = Sequence[tuple[PathLike, int]]  # Each with the bytes that it will take.
 
 
 def check_room(outputs: Files) -> None:
-    """Each must fit, and so must all that share a disk."""
+    """Raises FileError unless each file fits its disk, along with the others on that disk."""
     needs: Counter[int] = Counter()
     for path, size in outputs:
         files.check_writable(path, size)
-        if files.is_stream(os.fspath(path)):
-            continue
         folder = os.path.dirname(os.path.realpath(path))
         needs[disk := os.stat(folder).st_dev] += size
         try:

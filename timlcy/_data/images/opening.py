@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import errno
 import io
-import threading
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
+from timlcy._data.images import signatures
 from timlcy._support import limits
 from timlcy._support.errors import DataError, Error, FileError, InstallError, MemoryLimitError
 from timlcy._support.files import PathLike, as_path, is_disk_failure, unreadable
@@ -67,7 +66,7 @@ def pillow() -> ModuleType:
 
 @contextmanager
 def opened(source: Source, enough: int | None = None) -> Iterator[Opened]:
-    """A JPEG may come smaller, with sides of at least `enough`."""
+    """Opens an image. A JPEG may be decoded smaller, with sides of at least `enough`."""
     name = "the image's bytes" if isinstance(source, Encoded) else as_path(source)
     with (
         decoding(name),
@@ -75,8 +74,13 @@ def opened(source: Source, enough: int | None = None) -> Iterator[Opened]:
     ):
         file: BinaryIO = given if given.seekable() else io.BytesIO(given.read())
         header = file.read(_HEADER_BYTES)
+        if signatures.is_video(header):
+            raise DamagedImageError(
+                f"cannot read {printable(name)} as an image: it is a video. Give it to `timlcy "
+                "watch`, or pipe its frames in from ffmpeg, as `timlcy predict --help` shows."
+            )
         workspace = _WEBP_BYTES * _webp_pixels(header)
-        if workspace > _SMALL:  # Pillow 9.0 crashes if it cannot have this.
+        if workspace > _SMALL:  # Linux would promise it, and then end the process.
             _check_memory(workspace)
         try:
             file.seek(0)
@@ -91,7 +95,7 @@ def opened(source: Source, enough: int | None = None) -> Iterator[Opened]:
                 image.draft(None, (enough, enough))
             pixels = image.width * image.height * (1 if image.mode in ("1", "L", "P") else 4)
             if pixels > _SMALL and pixels > available_memory():
-                raise MemoryError  # Linux would promise it, and then end the process.
+                raise MemoryError
             yield Opened(image, name, header, full_size)
         except (OSError, RuntimeError, KeyError) as error:
             # Decoders report a failed read or allocation as damage, so both are tried again.
@@ -105,7 +109,7 @@ def opened(source: Source, enough: int | None = None) -> Iterator[Opened]:
 
 
 def _webp_pixels(header: bytes) -> int:
-    """Pillow makes its buffers for a WebP before it tells the size."""
+    """The pixel count in a WebP's header, or 0. Pillow allocates before it tells the size."""
     # By the kind of the first chunk: where the width and the height start, and their bits.
     places = {b"VP8 ": (208, 224, 14), b"VP8L": (168, 182, 14), b"VP8X": (192, 216, 24)}
     if header[8:12] != b"WEBP" or header[12:16] not in places:
@@ -126,8 +130,7 @@ def decoding(name: str) -> Iterator[None]:
     """Gives whatever goes wrong with an image the error that fits it."""
     library = pillow()
     try:
-        with _quiet_metadata():
-            yield
+        yield
     except Error:
         raise
     except library.UnidentifiedImageError:
@@ -157,29 +160,3 @@ def _explained(error: Exception, name: str) -> Error:
     if isinstance(error, OSError) and is_disk_failure(error):
         return unreadable(name, error)
     return DamagedImageError(f"cannot read {printable(name)}: {cause}")
-
-
-class _PillowInThisThread:
-    """Stands for a warning filter's pattern of modules."""
-
-    def __init__(self) -> None:
-        self._thread = threading.get_ident()
-
-    def match(self, module: str) -> bool:
-        return module.startswith("PIL.") and threading.get_ident() == self._thread
-
-
-@contextmanager
-def _quiet_metadata() -> Iterator[None]:
-    """Pillow's remarks on odd metadata name no file, and must not fail an image that is sound.
-
-    `catch_warnings` would undo what other threads do to the filters meanwhile. The caller's
-    filter for DecompressionBombWarning, which is no UserWarning, holds.
-    """
-    filters: Any = warnings.filters
-    filters.insert(0, ours := ("ignore", None, UserWarning, _PillowInThisThread(), 0))
-    try:
-        yield
-    finally:
-        with suppress(ValueError):
-            filters.remove(ours)

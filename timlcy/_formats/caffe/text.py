@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from google.protobuf import text_format
 
 from timlcy._formats.git_lfs import refuse_pointer
-from timlcy._support import limits
+from timlcy._support import documents, limits
 from timlcy._support.errors import FileError, FormatError
-from timlcy._support.files import PathLike, open_for_reading
+from timlcy._support.files import PathLike, open_for_reading, unchanged
 
 T = TypeVar("T")
 
@@ -110,16 +110,21 @@ def _single(field: str, values: list[T], default: T | None) -> T:
 
 
 def parse(path: PathLike) -> Message:
-    with io.TextIOWrapper(binary := open_for_reading(path), "utf-8-sig", "replace") as file:
-        refuse_pointer(binary, path, "a model")
-        text = file.read(limits.HEADER_BYTES + 1)
-    if len(text) > limits.HEADER_BYTES or "\0" in text:
-        raise FormatError(
-            f"{path} is not a prototxt, which is UTF-8 text of at most {limits.HEADER_BYTES} "
-            "bytes. Give the .prototxt as the model and the .caffemodel as its weights."
+    with open_for_reading(path) as file, unchanged(file.fileno(), path):
+        refuse_pointer(file, path, "a model")
+        is_binary = b"\0" in file.peek(1)  # type: ignore[attr-defined]
+        content = (
+            b"\0" if is_binary else documents.read_stream(file, path, most=limits.HEADER_BYTES)
         )
+    if b"\0" in content:
+        raise FormatError(
+            f"{path} is not a prototxt, which is UTF-8 text. Give the .prototxt as the model and "
+            "the .caffemodel as its weights."
+        )
+    text = content.decode("utf-8-sig", "replace")
+    documents.check_tokens(text, path, most=limits.PROTOTXT_TOKENS)
     try:
-        return _message(text_format.Tokenizer(text.split("\n")), "", 0)
+        return _message(text_format.Tokenizer(io.StringIO(text, newline=None)), "", 0)
     except text_format.ParseError as error:
         cause = str(error).rpartition("': ")[2][:100]  # Without the line, which may be endless.
         raise FormatError(

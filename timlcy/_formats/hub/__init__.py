@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from timlcy._formats.hub import architectures, download
 from timlcy._formats.hub.tensors import Tensors
 from timlcy._model.model import Model
-from timlcy._support import checks
+from timlcy._support import checks, documents, limits
 from timlcy._support.errors import FileError, FormatError, UnsupportedError
-from timlcy._support.files import read_text
 from timlcy._support.text import listed
 from timlcy._support.types import Shape
 from timlcy.layers import Input
 
+T = TypeVar("T")
 # Arguments of timm's create_model that only training heeds, or that the tensors show.
 _IDLE_ARGUMENTS = {"num_classes", "in_chans", "drop_rate", "drop_path_rate", "drop_block_rate"}
 
 
 def read(name: str, input_shape: Shape | None) -> Model:
     """`name` is hf-hub:OWNER/MODEL, a folder, or the weights in one."""
-    path = _file(name, download.CONFIG)
+    path, config = _parsed(name, download.CONFIG, _read_config)
     try:
-        config = json.loads(read_text(path))
         build = _architecture(config, name)  # Before the weights are fetched.
         settings = config.get("pretrained_cfg", config)  # Before timm 0.8, the two were one.
         shape = checks.integers("input_size", settings["input_size"])
@@ -39,26 +38,31 @@ def read(name: str, input_shape: Shape | None) -> Model:
         raise FormatError(
             f"{path} is not a config that timm saved: {cause}. Copy it again."
         ) from None
-    model = build(image, Tensors(_file(name, download.WEIGHTS)))
+    model = build(image, _parsed(name, download.WEIGHTS, Tensors))
     model.preprocessing = preprocessing
     if names and len(names) == model.outputs[0].width:
         model.classes = names
     return model
 
 
-def _file(name: str, file: str) -> str:
+def _read_config(path: str) -> tuple[str, Any]:
+    return path, documents.parse_json(documents.read_bytes(path), path)
+
+
+def _parsed(name: str, file: str, parse: Callable[[str], T]) -> T:
+    """Parses one of the model's two files, from its folder or from the hub."""
     if name.lower().endswith(".safetensors") and not os.path.isdir(name):
         if file == download.WEIGHTS:
-            return name
+            return parse(name)
         name = os.path.dirname(name) or os.curdir
     elif not os.path.isdir(name):
-        return download.fetch(name, file)
+        return download.fetch(name, file, parse)
     if not os.path.exists(path := os.path.join(name, file)):
         raise FileError(
             f"the folder {name} has no {file}. A model's folder holds the {download.CONFIG} and "
             f"{download.WEIGHTS} of a timm model; for any other model, name its file."
         )
-    return path
+    return parse(path)
 
 
 def _architecture(config: dict[str, Any], name: str) -> architectures.Build:
@@ -82,7 +86,7 @@ def _architecture(config: dict[str, Any], name: str) -> architectures.Build:
 
 
 def _preprocessing(settings: dict[str, Any], shape: Shape) -> dict[str, Any]:
-    """As timm's transform for evaluation has it."""
+    """The resize and the crop of timm's transform for evaluation."""
     if len(shape) != 3:
         return {}  # The first convolution refuses this shape, and says why.
     mode, share = settings.get("crop_mode", "center"), settings.get("crop_pct") or 0.875
@@ -95,5 +99,6 @@ def _preprocessing(settings: dict[str, Any], shape: Shape) -> dict[str, Any]:
 def _class_names(config: dict[str, Any]) -> list[str]:
     names = config.get("label_names") or config.get("labels") or []
     if isinstance(names, dict):
-        names = [names.get(str(place), place) for place in range(config["num_classes"])]
+        count = checks.integer("num_classes", config["num_classes"], 0, limits.JSON_VALUES)
+        names = [names.get(str(place), place) for place in range(count)]
     return [str(name) for name in names]

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
-import zlib
 
 import numpy as np
 
@@ -13,22 +11,13 @@ from timlcy._storage.sources import InFile, OpenFile, Source
 from timlcy._support import checks
 from timlcy._support.errors import FormatError, UnsupportedError
 from timlcy._support.files import open_for_reading
-from timlcy._support.types import DType, Floats, Shape
+from timlcy._support.types import DType, Floats
 
 _DTYPES: dict[str, DType] = {"F32": "float32", "F16": "float16", "BF16": "float16"}
 
 
-class _Unchecked(InFile):
-    """The file has no checksums, so its bytes as they are now set the standard."""
-
-    def __init__(self, file: OpenFile, offset: int, shape: Shape, dtype: DType) -> None:
-        super().__init__(file, offset, shape, dtype, 0)
-        for span in self._spans():
-            self._checksum = zlib.crc32(self._read(*span).data, self._checksum)
-
-
 class _Bfloat16(Source):
-    """NumPy has no such type. It is the upper half of a float32."""
+    """Widens bfloat16, which NumPy lacks. Each value is the upper half of a float32."""
 
     def __init__(self, halves: Source) -> None:
         self.shape, self._halves = halves.shape, halves
@@ -42,7 +31,8 @@ class Tensors:
     def __init__(self, path: str) -> None:
         self.path = path
         with open_for_reading(path) as file:
-            size = os.fstat(file.fileno()).st_size
+            self._file = OpenFile(file, path)
+            size = self._file.size
             try:
                 header = container.read_header(file, path, size)
                 # Batch normalisation counts its steps, which changes no result.
@@ -67,7 +57,6 @@ class Tensors:
                 raise self.damaged(f"its header is not that of safetensors ({error})") from None
             if (end := max((stop for _, stop in self._spans.values()), default=0)) > size:
                 raise self.damaged(f"it is cut off: expected {end} bytes, found {size}")
-            self._file = OpenFile(file, path)
 
     def damaged(self, cause: str) -> FormatError:
         return FormatError(f"{self.path} cannot be read: {cause}. Copy it again.")
@@ -80,5 +69,5 @@ class Tensors:
             )
         if stop - start != math.prod(shape) * np.dtype(_DTYPES[code]).itemsize:
             raise self.damaged(f"tensor {name!r} is not {code} of shape {shape}")
-        source = _Unchecked(self._file, start, shape, _DTYPES[code])
+        source = InFile.as_opened(self._file, start, shape, _DTYPES[code])
         return _Bfloat16(source) if code == "BF16" else source

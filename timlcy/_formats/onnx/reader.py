@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import ExitStack
 from typing import Any
 
 from timlcy._formats import protobuf
@@ -25,7 +26,7 @@ from timlcy._support.errors import (
     ShapeError,
     UnsupportedError,
 )
-from timlcy._support.files import PathLike, as_path
+from timlcy._support.files import PathLike, as_path, unchanged
 from timlcy._support.types import Shape
 from timlcy.layers._conv import Conv
 from timlcy.layers._cost import Softmax
@@ -52,11 +53,19 @@ def _read(path: PathLike, input_shape: Shape | None, constants: inputs.Constants
         raise FormatError(f"{path} is cut off: it names no opset. Copy or download it again.")
     try:
         folder = os.path.realpath(os.path.dirname(as_path(path)))
-        return _Import(message, folder, input_shape, constants).model()
+        with ExitStack() as checks:
+            for location in _external_files(message.graph):
+                checks.enter_context(unchanged(os.path.join(folder, location), location))
+            return _Import(message, folder, input_shape, constants).model()
     except Error as error:
         raise type(error)(f"{path}: {error}") from None
     except MALFORMED as error:
         raise FormatError(f"{path} does not describe a valid network: {error}") from None
+
+
+def _external_files(graph: Any) -> set[str]:
+    entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
+    return {os.fsdecode(entry.value) for entry in entries if entry.key == b"location"}
 
 
 class _Import:
@@ -191,7 +200,7 @@ def _declared(entry: Any) -> inputs.DeclaredInput:
 
 
 def _with_plain_softmax(draft: OnnxDraft, y: Computed) -> Computed:
-    """Training and classify look for a last Softmax, which exporters often wrap."""
+    """Moves a last Softmax past the reshape or transpose after it, where training looks for it."""
     outer = draft.layer_of(y)
     if not isinstance(outer, Transpose | _Reshaping) or len(y.shape) < 2:
         return y
@@ -211,7 +220,7 @@ def _with_plain_softmax(draft: OnnxDraft, y: Computed) -> Computed:
 
 
 def _has_channels_last(graph: Graph) -> bool:
-    """By what first happens to the image; failing that, by its shape."""
+    """Whether the input is NHWC, judged by its first layers or else by its shape."""
     shape = graph.input.shape
     if len(shape) != 4:
         return False

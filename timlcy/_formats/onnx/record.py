@@ -16,6 +16,7 @@ from timlcy._formats.importing.values import Known
 from timlcy._formats.upgrade import MODEL_VERSION, upgraded_model
 from timlcy._model.model import Model
 from timlcy._primitives.quantization import Quantization
+from timlcy._support import documents, limits
 from timlcy._support.errors import FormatError
 from timlcy._support.types import DType, Shape
 from timlcy.layers._base import KINDS
@@ -72,7 +73,9 @@ class Record:
     def __init__(self, message: Any) -> None:
         notes = [entry.value for entry in message.metadata_props if entry.key == KEY]
         self.present = bool(notes)
-        self.note = json.loads(notes[0]) if notes else {}
+        self.note = (
+            documents.parse_json(notes[0], "its note", most=limits.HEADER_VALUES) if notes else {}
+        )
         version = self.note.get("version", MODEL_VERSION)
         if version > MODEL_VERSION:
             raise FormatError("it was exported by a newer timlcy; upgrade this one")

@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-import io
-import mmap
-import os
-import stat
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from timlcy._formats.git_lfs import refuse_pointer
 from timlcy._formats.importing.refusals import MALFORMED
 from timlcy._formats.importing.values import Span, check_size
 from timlcy._formats.tflite import schema
+from timlcy._formats.tflite.file import ModelFile
 from timlcy._formats.tflite.flatbuffer import BOOL, BYTE, INT, UINT, ULONG, FlatBuffer, Table
-from timlcy._storage.sources import PIECE, InFile, OpenFile
-from timlcy._support import limits
 from timlcy._support.errors import Error, FormatError, UnsupportedError
-from timlcy._support.files import PathLike, open_for_reading, unreadable
+from timlcy._support.text import format_bytes
 from timlcy._support.types import Array, Shape
 
 _VERSION = 3
-_MOST_ENTRIES = 10 * limits.LAYERS  # Shape arithmetic takes many operators and makes no layer.
+_ENTRY_BYTES = 2**20
 
 
 class Tensor(NamedTuple):
@@ -63,24 +56,18 @@ class Signature(NamedTuple):
 
 
 class Contents:
-    """`file` is the model's, or its bytes as a stream. Constants stay in `kept`, if it is given."""
+    """The tables of a file, each read when it is asked for."""
 
-    def __init__(self, data: Any, file: IO[bytes], kept: OpenFile | None) -> None:
-        if data[4:8] != b"TFL3":
-            raise FormatError(
-                "it is not a TensorFlow Lite model, as it lacks the mark TFL3. If it is an "
-                "archive, unpack it; otherwise copy or download it again."
-            )
-        self.file, self._kept, self._flat = file, kept, FlatBuffer(data)
+    def __init__(self, file: ModelFile) -> None:
+        self.file, self._flat = file, FlatBuffer(file.read, file.size)
         self.root = self._flat.root
         if (version := self.root.number(0, UINT)) != _VERSION:
             raise UnsupportedError(
                 f"it has schema version {version}, and timlcy reads {_VERSION}. Convert it again."
             )
-        self._kinds = [_kind(code) for code in _few(self.root.tables(1))]
-        self._buffers, self._tables = _few(self.root.tables(4)), _few(self.root.tables(2))
+        self._kinds = [_kind(code) for code in self.root.tables(1)]
+        self._buffers, self._tables = self.root.tables(4), self.root.tables(2)
         self._subgraphs: dict[int, Subgraph] = {}
-        self._checksums: dict[tuple[int, int], int] = {}
 
     def ends(self) -> tuple[list[tuple[int, Tensor]], list[tuple[int, Tensor]]]:
         """The inputs and the outputs, each with its index, and none of what lies between."""
@@ -90,12 +77,12 @@ class Contents:
         return inputs, outputs
 
     def signatures(self) -> dict[str, Signature]:
-        """Those of the main subgraph, by their keys."""
+        """The signatures of the main subgraph, by their keys."""
         return {
             table.text(2): Signature(
                 *({end.text(0): end.number(1, UINT) for end in table.tables(f)} for f in (0, 1))
             )
-            for table in _few(self.root.tables(7))
+            for table in self.root.tables(7)
             if not table.number(4, UINT)
         }
 
@@ -104,8 +91,8 @@ class Contents:
             raise FormatError(f"it has no subgraph {index}. Convert the model again.")
         if index not in self._subgraphs:
             table = self._tables[index]
-            operations = [self._operation(entry) for entry in _few(table.tables(3))]
-            tensors = [_tensor(entry) for entry in _few(table.tables(0))]
+            operations = [self._operation(entry) for entry in table.tables(3)]
+            tensors = [_tensor(entry) for entry in table.tables(0)]
             graph = Subgraph(tensors, table.ints(1), table.ints(2), operations)
             used = [*graph.inputs, *graph.outputs]
             for operation in operations:
@@ -135,28 +122,22 @@ class Contents:
             self._flat.check(start, size)
         return start, size
 
-    @property
-    def stays_open(self) -> bool:
-        return self._kept is not None
-
     def reader(self, buffer: int) -> Span:
-        """Of a buffer's bytes, which come aligned wherever they lie. It outlives `opened`."""
-        (offset, size), data = self.extent(buffer), self._flat.data
-        if not self._kept:
-            return lambda start, stop: np.frombuffer(data[offset + start : offset + stop], np.uint8)
-        if (offset, size) not in self._checksums:
-            checksum = 0
-            for start in range(offset, offset + size, PIECE):
-                checksum = zlib.crc32(data[start : min(start + PIECE, offset + size)], checksum)
-            self._checksums[offset, size] = checksum
-        checksum = self._checksums[offset, size]
-        return InFile(self._kept, offset, (size,), "uint8", checksum).stored_span
+        """A function that reads a range of a buffer's bytes into an aligned array."""
+        offset, content = self.extent(buffer)[0], self.file.content
+        return lambda start, stop: np.require(
+            content.stored_span(offset + start, offset + stop), requirements="O"
+        )
 
-    def entry(self, name: str) -> bytes:
-        """One of the named buffers that are no tensors."""
-        found = (table for table in _few(self.root.tables(6)) if table.text(0) == name)
-        table = next(found, None)
-        return self._flat.read(*self.extent(table.number(1, UINT))) if table else b""
+    def entry(self, name: str, most: int = _ENTRY_BYTES) -> bytes:
+        """The metadata buffer of this name, which may have `most` bytes, or b"" if it is absent."""
+        table = next((table for table in self.root.tables(6) if table.text(0) == name), None)
+        start, size = self.extent(table.number(1, UINT)) if table else (0, 0)
+        if size > most:
+            raise FormatError(
+                f"its {name} is past the limit of {format_bytes(most)}. Write the metadata again."
+            )
+        return self._flat.read(start, size)
 
 
 def _options(table: Table, fields: dict[str, schema.Field]) -> dict[str, Any]:
@@ -169,15 +150,9 @@ def _options(table: Table, fields: dict[str, schema.Field]) -> dict[str, Any]:
 
 
 def _appended(table: Table, field: int) -> tuple[int, int]:
-    """Newer converters put large data after the FlatBuffer, and give its offset and size."""
+    """The offset and size of data after the FlatBuffer, where newer converters put large data."""
     offset = table.number(field, ULONG)
     return (offset, table.number(field + 1, ULONG)) if offset > 1 else (0, 0)
-
-
-def _few(tables: list[Table]) -> list[Table]:
-    if len(tables) > _MOST_ENTRIES:
-        raise FormatError(f"it has a list of {len(tables)}, and the limit is {_MOST_ENTRIES}")
-    return tables
 
 
 def _named(names: list[str], number: int, what: str) -> str:
@@ -220,33 +195,11 @@ def _tensor(table: Table) -> Tensor:
 
 
 @contextmanager
-def opened(model: PathLike | bytes) -> Iterator[Contents]:
-    """A file, or its bytes. Errors in here are given its name."""
-    if isinstance(model, bytes):
-        with _blaming("model_content"):
-            yield Contents(model, io.BytesIO(model), None)
-        return
-    with open_for_reading(model) as file:
-        try:
-            refuse_pointer(file, model, "a TensorFlow Lite model")
-            status = os.fstat(file.fileno())
-            is_mapped = stat.S_ISREG(status.st_mode) and status.st_size > 0
-            data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if is_mapped else file.read()
-            kept = OpenFile(file, str(model)) if is_mapped else None
-        except OSError as error:
-            raise unreadable(model, error) from error
-        try:
-            with _blaming(model):
-                yield Contents(data, io.BytesIO(data) if isinstance(data, bytes) else file, kept)
-        finally:
-            if isinstance(data, mmap.mmap):
-                data.close()
-
-
-@contextmanager
-def _blaming(name: object) -> Iterator[None]:
+def opened(file: ModelFile) -> Iterator[Contents]:
+    """Yields a file's contents, and puts its name before any error in the block."""
+    name = file.name
     try:
-        yield
+        yield Contents(file)
     except Error as error:
         raise type(error)(f"{name}: {error}") from None
     except MALFORMED as error:

@@ -1,52 +1,51 @@
-"""Tables of a FlatBuffer, by field number. The runtime trusts each offset, and this does not."""
+"""Reads the tables of a FlatBuffer by field number, and checks each offset on the way."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from timlcy._support import limits
 from timlcy._support.errors import FormatError, InstallError
 from timlcy._support.types import Array
 
-try:
-    from flatbuffers import number_types, table  # type: ignore[import-untyped]
-except ImportError as error:
-    raise InstallError(
-        ".tflite files need flatbuffers: pip install 'flatbuffers>=2,<2018', "
-        "or apt install python3-flatbuffers"
-    ) from error
-
-BOOL, BYTE, INT, UINT, ULONG, FLOAT = (
-    getattr(number_types, f"{name}Flags")
-    for name in ("Bool", "Uint8", "Int32", "Uint32", "Uint64", "Float32")
-)
+BOOL, BYTE, USHORT, INT, UINT, ULONG, FLOAT = (struct.Struct(f"<{code}") for code in "?BHiIQf")
+_MOST_TABLES = 10 * limits.LAYERS  # Shape arithmetic takes many operators and makes no layer.
 
 
 class FlatBuffer:
-    """`data` is bytes, or a mapped file. Nothing that is read from it keeps hold of it."""
+    """A buffer of `size` bytes, from which `read(start, size)` takes a range."""
 
-    def __init__(self, data: Any) -> None:
-        self.data = data
+    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
+        self._read, self._size = read, size
         # Any number of tables may point at one long vector, and so multiply a file's size.
-        self._allowance = 4 * len(data) + 2**20
+        self._allowance = 4 * size + 2**20
+
+    @classmethod
+    def of(cls, content: bytes) -> FlatBuffer:
+        return cls(lambda start, size: content[start : start + size], len(content))
 
     @property
     def root(self) -> Table:
-        return Table(self, int.from_bytes(self.data[:4], "little"))
+        return Table(self, self.number(UINT, 0))
 
     def check(self, start: int, size: int) -> None:
-        if start + size > len(self.data):
-            raise damaged(f"it refers to byte {start + size} of its {len(self.data)}")
+        if not 0 <= start <= self._size - size:
+            raise damaged(f"it refers to byte {start + size} of its {self._size}")
+
+    def number(self, kind: struct.Struct, start: int) -> Any:
+        self.check(start, kind.size)
+        return kind.unpack(self._read(start, kind.size))[0]
 
     def read(self, start: int, size: int) -> bytes:
         self.check(start, size)
         self._allowance -= size
         if self._allowance < 0:
             raise damaged("its tables refer to the same bytes over and over")
-        return bytes(self.data[start : start + size])
+        return self._read(start, size)
 
 
 def damaged(cause: str) -> FormatError:
@@ -54,26 +53,27 @@ def damaged(cause: str) -> FormatError:
 
 
 class Table:
+    __slots__ = ("_buffer", "_position", "_vtable", "_vtable_size")
+
     def __init__(self, buffer: FlatBuffer, position: int) -> None:
-        self._buffer, self._table = buffer, table.Table(buffer.data, 0)
-        self._table.Pos = position
+        self._buffer, self._position, self._vtable_size = buffer, position, -1
 
-    def _place(self, field: int, size: int = 4) -> int:
-        """Where a field lies, or 0 if it is absent."""
-        try:
-            offset = self._table.Offset(4 + 2 * field)
-        except (struct.error, TypeError, OverflowError):
-            raise damaged(f"the table at byte {self._table.Pos} lies outside it") from None
-        self._buffer.check(self._table.Pos + offset, size if offset else 0)
-        return int(offset and self._table.Pos + offset)
+    def _place(self, field: int) -> int:
+        """Where a field lies, or 0 if it is absent. The vtable lists the fields' offsets."""
+        buffer, entry = self._buffer, 4 + 2 * field
+        if self._vtable_size < 0:
+            self._vtable = self._position - buffer.number(INT, self._position)
+            self._vtable_size = buffer.number(USHORT, self._vtable)
+        offset = buffer.number(USHORT, self._vtable + entry) if entry < self._vtable_size else 0
+        return offset and self._position + offset
 
-    def number(self, field: int, kind: Any, default: float = 0) -> Any:
-        place = self._place(field, kind.bytewidth)
-        return self._table.Get(kind, place) if place else default
+    def number(self, field: int, kind: struct.Struct, default: float = 0) -> Any:
+        place = self._place(field)
+        return self._buffer.number(kind, place) if place else default
 
     def _target(self, field: int) -> int:
         place = self._place(field)
-        target = int(place and place + self._table.Get(UINT, place))
+        target = int(place and place + self._buffer.number(UINT, place))
         self._buffer.check(target, 4)
         return target
 
@@ -84,7 +84,7 @@ class Table:
     def extent(self, field: int, item_bytes: int = 1) -> tuple[int, int]:
         """Where a vector's items start, and their bytes."""
         target = self._target(field)
-        size = target and item_bytes * self._table.Get(UINT, target)
+        size = target and item_bytes * self._buffer.number(UINT, target)
         self._buffer.check(target + 4, size)
         return target + 4, size
 
@@ -102,7 +102,10 @@ class Table:
         return tuple(self.array(field, "<i4").tolist())
 
     def tables(self, field: int) -> list[Table]:
-        start, offsets = self.extent(field, 4)[0], self.array(field, "<u4").tolist()
+        start, size = self.extent(field, 4)
+        if size // 4 > _MOST_TABLES:
+            raise FormatError(f"it has a list of {size // 4}, and the limit is {_MOST_TABLES}")
+        offsets = self.array(field, "<u4").tolist()
         return [Table(self._buffer, start + 4 * i + offset) for i, offset in enumerate(offsets)]
 
 
@@ -110,7 +113,13 @@ def numbers_in(
     options: bytes, needed: Sequence[str], usual: Mapping[str, float]
 ) -> dict[str, float]:
     """A custom operator's options, from their FlexBuffer. `usual` has those that may be absent."""
-    from flatbuffers import flexbuffers
+    try:
+        from flatbuffers import flexbuffers  # type: ignore[import-untyped]
+    except ImportError as error:
+        raise InstallError(
+            "its options need flatbuffers: pip install 'flatbuffers>=2,<2018', "
+            "or apt install python3-flatbuffers"
+        ) from error
 
     found = dict(usual)
     try:

@@ -5,17 +5,15 @@ The description is a second FlatBuffer, and the files that it names are in a zip
 
 from __future__ import annotations
 
-import ast
-import json
-import zlib
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import IO, Any
+from typing import Any
 
 from timlcy._formats.tflite.contents import Contents
+from timlcy._formats.tflite.file import AppendedFiles
 from timlcy._formats.tflite.flatbuffer import BYTE, FlatBuffer, Table
 from timlcy._model.detectors import Detector
 from timlcy._model.model import Model
+from timlcy._support import documents, limits
 from timlcy._support.errors import FormatError
 from timlcy._support.log import log
 
@@ -23,13 +21,12 @@ _NORMALIZATION = 1  # Among the kinds of process unit.
 _LABELS = (2, 3)  # Among the types of file: for the entries of an axis, and for values.
 _ULTRALYTICS = ("metadata.json", "TFLITE_ULTRALYTICS_METADATA.json", "temp_meta.txt", "meta.txt")
 _BACKGROUND = ("background", "???")
-_MOST_BYTES = 2**23  # Of a file in the zip.
 
 
 def adopt(model: Model, contents: Contents, image: int, sources: Sequence[int | None]) -> None:
     """`image` is the input's place in the file, and `sources` is that of each of the outputs."""
     description = contents.entry("TFLITE_METADATA")
-    subgraphs = FlatBuffer(description).root.tables(3) if description[4:8] == b"M001" else []
+    subgraphs = FlatBuffer.of(description).root.tables(3) if description[4:8] == b"M001" else []
     inputs, outputs = (subgraphs[0].tables(field) if subgraphs else [] for field in (2, 3))
     input_ = contents.subgraph(0).tensors[contents.subgraph(0).inputs[image]]
     # Plain bytes go to a graph that does its own arithmetic on pixels.
@@ -38,11 +35,11 @@ def adopt(model: Model, contents: Contents, image: int, sources: Sequence[int | 
     if not model.preprocessing and len(model.input.shape) == 3:
         model.preprocessing = _for_bytes(model)
 
-    files = _Zip(contents)
+    files = AppendedFiles(contents.file)
     if name := next((name for name in _ULTRALYTICS if name in files.names), None):
         from timlcy._model.detectors import ultralytics
 
-        ultralytics.adopt(model, _record(files.text(name)))
+        ultralytics.adopt(model, _record(files.text(name), name))
     lists = {place: name for place, entry in enumerate(outputs) if (name := _label_file(entry))}
     if model.classes or not lists:
         return
@@ -74,12 +71,13 @@ def _for_bytes(model: Model) -> dict[str, list[float]]:
     return {"mean": [grid.zero_point + 128], "std": [float(f"{1 / grid.scale:.6g}")]}
 
 
-def _record(text: str) -> dict[str, Any]:
-    """Ultralytics wrote a Python literal, and now writes JSON. Others use these names too."""
-    for parse in (json.loads, ast.literal_eval):
-        with suppress(ValueError, TypeError, SyntaxError, RecursionError):
-            return dict(parse(text))
-    return {}
+def _record(text: str, name: str) -> dict[str, Any]:
+    """Parses Ultralytics' notes, in JSON or as a Python literal. Other text gives no notes."""
+    try:
+        record = documents.parse_json(text, name)
+    except FormatError:
+        record = documents.parse_literal(text, name)
+    return record if isinstance(record, dict) else {}
 
 
 def _label_file(tensor: Table) -> str:
@@ -88,12 +86,12 @@ def _label_file(tensor: Table) -> str:
     return next((file.text(0) for file in files), "")
 
 
-def _name_classes(model: Model, files: _Zip, name: str, count: int) -> None:
+def _name_classes(model: Model, files: AppendedFiles, name: str, count: int) -> None:
     """A label is known by its line, so empty lines count. A model is of use even without them."""
     if name not in files.names:
         log.warning("The model's labels, %s, are missing from its end. Classes go by number.", name)
         return
-    labels = [line.strip() for line in files.text(name).rstrip().split("\n")]
+    labels = [line.strip() for line in files.text(name).rstrip().split("\n", limits.CLASS_NAMES)]
     if (
         Detector.of(model)
         and len(labels) == count + 1
@@ -109,30 +107,3 @@ def _name_classes(model: Model, files: _Zip, name: str, count: int) -> None:
         )
         return
     model.classes = [label or str(number) for number, label in enumerate(labels)]
-
-
-class _Zip:
-    def __init__(self, contents: Contents) -> None:
-        self.names: list[str] = []
-        if _ends_in_zip(contents.file):
-            import zipfile
-
-            self._errors = zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError
-            with suppress(*self._errors, ValueError):
-                self._zip = zipfile.ZipFile(contents.file)
-                self.names = self._zip.namelist()
-
-    def text(self, name: str) -> str:
-        try:
-            with self._zip.open(name) as file:
-                return file.read(_MOST_BYTES).decode("utf-8-sig", "replace")
-        except self._errors as error:
-            raise FormatError(
-                f"{name}, at its end, is damaged ({error}). Copy or download the model again."
-            ) from None
-
-
-def _ends_in_zip(file: IO[bytes]) -> bool:
-    """Most files have none, and are spared the time that importing `zipfile` takes."""
-    file.seek(max(file.seek(0, 2) - 2**12, 0))
-    return b"PK\5\6" in file.read()

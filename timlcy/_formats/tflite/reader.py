@@ -15,6 +15,7 @@ from timlcy._formats.tflite import metadata, tensors
 from timlcy._formats.tflite.advice import advice_for
 from timlcy._formats.tflite.contents import Contents, Tensor, opened
 from timlcy._formats.tflite.draft import LiteDraft
+from timlcy._formats.tflite.file import ModelFile
 from timlcy._formats.tflite.operators.table import Complex, Listed
 from timlcy._formats.tflite.translate import Translator
 from timlcy._model.channels_first import channels_first
@@ -28,19 +29,19 @@ from timlcy.layers._layout import Identity
 
 
 def read(
-    path: PathLike | bytes,
+    path: PathLike | ModelFile,
     input_shape: Shape | None = None,
     constants: inputs.Constants | None = None,
     samples: int | None = None,
 ) -> Model:
-    """`path` may be the file's bytes instead. `samples` replaces the input's first size."""
-    name = "model_content" if isinstance(path, bytes) else path
-    with memory.importing(name), opened(path) as contents:
+    """Imports a model. `samples` replaces the input's first size."""
+    file = path if isinstance(path, ModelFile) else ModelFile(path)
+    with memory.importing(file.name), opened(file) as contents:
         return _Import(contents, input_shape, constants or {}, samples).model()
 
 
 def declared_inputs(given: Sequence[Tensor]) -> list[inputs.DeclaredInput]:
-    """Each under a name of its own, which a file's need not be."""
+    """Describes the inputs, and gives each a unique name, which a file need not do."""
     declared: dict[str, inputs.DeclaredInput] = {}
     for tensor in given:
         name = unused_name(tensor.name or "input", declared)
@@ -89,7 +90,7 @@ class _Import:
         self.shape = (samples or first, *rest)
 
     def _shape(self, wanted: Shape | None) -> Shape:
-        """With the batch axis. A file gives 1 for each size that is free."""
+        """The input's shape, with the batch axis. A file gives 1 for each size that is free."""
         shape, subject = self.tensor.shape, f"input {self.image}"
         if not shape:
             raise UnsupportedError(f"{subject} has no axes. Convert it with a fixed input shape.")
@@ -141,7 +142,7 @@ class _Import:
         return draft, Translator(draft).outputs(self.graph, values)
 
     def _add_outputs(self, draft: LiteDraft, results: Sequence[Any]) -> list[int | None]:
-        """Returns the place of each among the file's. The post-processing's inputs come first."""
+        """Adds the outputs, the post-processing's inputs first. Returns their file positions."""
         places: list[int | None] = []
         if draft.ending:
             places += [None, None]
@@ -168,5 +169,5 @@ class _Import:
         return x
 
     def _has_channels_last(self) -> bool:
-        """PyTorch's converters keep the channels first, and transpose the input."""
+        """Whether the input is NHWC. PyTorch's converters keep it NCHW, and transpose it."""
         return len(self.shape) == 4 and not (self.shape[1] in (1, 3) and self.shape[3] > 4)

@@ -31,18 +31,18 @@ def stored_type(tensor: Tensor) -> np.dtype[Any]:
 
 
 def has_scale(tensor: Tensor) -> bool:
-    """Converters also leave scales on floats, and scales of 0 on plain integers."""
+    """Whether it is quantised. Converters also leave scales on floats, and 0 on plain integers."""
     return "int" in tensor.type and bool(tensor.scales.any())
 
 
 def working_type(tensor: Tensor) -> np.dtype[Any]:
-    """Integers with a scale are drafted as the real numbers that they stand for."""
+    """The type in the draft, where quantised integers are the real numbers that they stand for."""
     stored = stored_type(tensor)
     return np.dtype(np.float32) if stored.kind == "f" or has_scale(tensor) else stored
 
 
 def quantization(tensor: Tensor) -> Quantization | None:
-    """Of a tensor that is computed."""
+    """The quantisation of a computed tensor, or None if it has none."""
     if not has_scale(tensor):
         return None
     if tensor.type not in ("int8", "uint8"):
@@ -61,7 +61,7 @@ def real(stored: Known, tensor: Tensor) -> Known:
 
 
 def constant(contents: Contents, tensor: Tensor) -> Known | None:
-    """As it is stored. None for a tensor that has no values."""
+    """A tensor's stored values, not yet dequantised, or None if it is no constant."""
     size, count = contents.extent(tensor.buffer)[1], math.prod(tensor.shape)
     if not size and count:
         return None
@@ -84,28 +84,29 @@ def constant(contents: Contents, tensor: Tensor) -> Known | None:
             )
         shape = tensor.shape
         value = Known(shape, dtype, lambda: span(0, count).astype(dtype, copy=False).reshape(shape))
-        value.span = span if contents.stays_open and count else None
+        value.span = span if contents.file.is_on_disk and count else None
     value.name, value.learnt = short_name(tensor), True
     value.is_float16 = tensor.type == "float16"
     return value
 
 
 def short_name(tensor: Tensor) -> str:
-    """Converters join the names of all that they fused."""
+    """The first of the names that a converter joined when it fused operators."""
     return tensor.name.partition(";")[0][-200:]
 
 
 def _nibbles(pairs: Array) -> Array:
-    """The low half of each byte comes first."""
+    """Unpacks int4 values. The low half of each byte comes first."""
     return (np.stack([pairs << 4, pairs], 1).view(np.int8) >> 4).ravel()
 
 
 def _densified(
     tensor: Tensor, sparsity: Table, span: Callable[[int, int], Array], count: int
 ) -> Array:
-    """Each level, in the order of traversal, is dense or in compressed rows.
+    """Expands a sparse tensor.
 
-    The levels are the tensor's axes, and then those of its blocks.
+    Its levels are the tensor's axes and then those of its blocks. Each level, in the order of
+    traversal, is dense or in compressed rows.
     """
     reserve(tensor.shape, 64)
     order, blocked, levels = sparsity.ints(0), sparsity.ints(1), sparsity.tables(2)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from timlcy._model import detectors
 from timlcy._model.detectors.outputs import Outputs
+from timlcy._support import documents
 from timlcy._support.types import Shape
 
 if TYPE_CHECKING:
@@ -48,11 +48,8 @@ def input_shape(metadata: Mapping[str, Any], channels: int) -> Shape | None:
 
 
 def _value(given: Any) -> Any:
-    """An ONNX file holds each as its text in Python."""
-    try:
-        return ast.literal_eval(given) if isinstance(given, str) else given
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return None
+    """Parses one entry, which an ONNX file holds as the text of a Python literal."""
+    return documents.parse_literal(given, "its metadata") if isinstance(given, str) else given
 
 
 def _names(given: Any) -> list[str] | None:

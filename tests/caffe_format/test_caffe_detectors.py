@@ -55,7 +55,12 @@ def assert_gives(net, kept):
 @pytest.mark.parametrize("code", ["CORNER", "CENTER_SIZE", "CORNER_SIZE"])
 @pytest.mark.parametrize("encoded", [False, True])
 def test_each_coding_of_boxes(code, encoded, tmp_path):
-    net = load(tmp_path, ssd(f"code_type: {code} variance_encoded_in_target: {encoded}"), WEIGHTS)
+    net = load(
+        tmp_path,
+        ssd(f"code_type: {code} variance_encoded_in_target: {encoded}"),
+        WEIGHTS,
+        preprocess="raw",
+    )
     kept = suppressed(rows(code, 1 if encoded else VARIANCES), 0.5, 0.3)
     assert_gives(net, kept)
     net.save(tmp_path / "copy.timlcy")
@@ -64,7 +69,9 @@ def test_each_coding_of_boxes(code, encoded, tmp_path):
 
 @pytest.mark.parametrize("background", [-1, 2])
 def test_the_background_may_be_last_or_absent(background, tmp_path):
-    net = load(tmp_path, ssd(f"code_type: 2 background_label_id: {background}"), WEIGHTS)
+    net = load(
+        tmp_path, ssd(f"code_type: 2 background_label_id: {background}"), WEIGHTS, preprocess="raw"
+    )
     assert_gives(net, suppressed(rows("CENTER_SIZE", background=background), 0.5, 0.3))
 
 
@@ -72,14 +79,14 @@ def test_its_limits_hold(tmp_path):
     every = sorted(rows("CENTER_SIZE", background=-1), key=lambda row: -row[1])
     best = [row for label in range(CLASSES) for row in [r for r in every if r[0] == label][:5]]
     text = ssd("code_type: 2 background_label_id: -1 keep_top_k: 7", "nms_threshold: 0.1 top_k: 5")
-    assert_gives(load(tmp_path, text, WEIGHTS), suppressed(best, 0.5, 0.1)[:7])
+    assert_gives(load(tmp_path, text, WEIGHTS, preprocess="raw"), suppressed(best, 0.5, 0.1)[:7])
 
 
 def test_clipping_comes_before_suppression(tmp_path):
     clipped = [[*row[:2], *np.clip(row[2:], 0, 1)] for row in rows("CENTER_SIZE")]
     kept = suppressed(clipped, 0.5, 0.3)
     assert len(kept) != len(suppressed(rows("CENTER_SIZE"), 0.5, 0.3))
-    assert_gives(load(tmp_path, ssd("code_type: 2 clip: 1"), WEIGHTS), kept)
+    assert_gives(load(tmp_path, ssd("code_type: 2 clip: 1"), WEIGHTS, preprocess="raw"), kept)
 
 
 @pytest.mark.parametrize(

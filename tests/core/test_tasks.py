@@ -281,9 +281,47 @@ def test_a_map_of_best_classes_is_scored_but_not_trained(ending):
         timlcy.Trainer(net, timlcy.SGD(0))
 
 
-def test_a_softmax_is_read_before_the_sigmoids_of_a_box():
+def test_a_softmax_beside_a_box_is_read_only_when_the_task_is_named(tmp_path):
     net = network(lambda x: [chain(x, L.Linear(9), L.Linear(4), L.Sigmoid()), softmax(x)])
-    assert (net.task, len(net.classify(FRAMES, top=9)[0])) == ("classes", 5)
+    assert net.task == "values"
+    net.save(tmp_path / "model.timlcy")
+    named = timlcy.load(tmp_path / "model.timlcy", task="classes")
+    assert len(named.classify(FRAMES, top=9)[0]) == 5
+
+
+def with_its_features(x):
+    features = L.Linear(9)(x)
+    return [softmax(features), features]
+
+
+def with_its_logits(x):
+    logits = L.Linear(5)(x)
+    return [logits, L.Softmax()(logits)]
+
+
+def parts_of_one_layer(x):
+    both = L.Linear(6)(x)
+    return [L.Softmax()(Slice(1, 0, 2)(both)), Slice(1, 2, 6)(both)]
+
+
+@pytest.mark.parametrize(
+    "ending, task",
+    [
+        (with_its_features, "classes"),
+        (with_its_logits, "classes"),
+        (lambda x: [softmax(x), softmax(L.Conv(2, 1)(x))], "classes"),  # An auxiliary head.
+        (lambda x: [softmax(x), softmax(x)], "values"),  # Two attributes.
+        (lambda x: [softmax(x), chain(x, L.Conv(2, 1), L.Softmax())], "values"),
+        (parts_of_one_layer, "values"),
+        (then(L.Linear(136)), "values"),  # The landmarks of a face.
+        (then(L.Linear(136), L.Softmax()), "classes"),
+        (then(L.Linear(512)), "values"),  # An embedding.
+        (then(HALF, L.Conv(17, 1)), "values"),  # Heat maps of joints.
+        (then(HALF, L.Conv(17, 1), L.Sigmoid()), "values"),
+    ],
+)
+def test_a_task_is_settled_only_where_it_says_all_that_the_outputs_do(ending, task):
+    assert network(ending, level=3).task == task
 
 
 def copies(net, folder):

@@ -247,7 +247,7 @@ def _logits(f, x):
 def test_classes_without_a_batch_axis_or_beside_an_auxiliary_head(build, tmp_path):
     frames = np.random.default_rng(0).integers(0, 256, (3, 5, 6, 3), np.uint8)
     powers = np.exp(frames.mean((1, 2)) @ noise(4, 3, 1, 1)[..., 0, 0].T / 100)
-    found = timlcy.load(save(tmp_path, (1, 3, 5, 6), build)).classify(frames)
+    found = timlcy.load(save(tmp_path, (1, 3, 5, 6), build), preprocess="raw").classify(frames)
     scores = [[score for _, score in sorted(ranking)] for ranking in found]
     np.testing.assert_allclose(scores, powers / powers.sum(1, keepdims=True), rtol=1e-4)
 

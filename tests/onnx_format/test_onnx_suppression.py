@@ -10,7 +10,6 @@ from pictures import save
 from support import real
 
 import timlcy
-from timlcy import _cli
 from timlcy._formats.onnx import suppression
 
 SIZE, CELLS, CLASSES = (12, 16), 192, 3
@@ -45,7 +44,7 @@ def listed(f, indices, boxes, scores, classes=None):
 def assert_as_runtime(path, change=lambda box: box):
     (rows,) = run_in_runtime(path, X)
     rows = [[row[0], row[1], *change(row[2:])] for row in sorted(rows, key=lambda row: -row[1])]
-    expected, net = in_picture(rows, (1, 1), (0, 0), SIZE), timlcy.load(path)
+    expected, net = in_picture(rows, (1, 1), (0, 0), SIZE), timlcy.load(path, preprocess="raw")
     assert len(expected) > 3
     assert_same_boxes(net.detect(FRAME, overlap=0.9)[0], expected)
     for name in ("copy.timlcy", "copy.onnx"):
@@ -149,12 +148,11 @@ def test_further_work_on_the_boxes_is_refused(kind, tmp_path):
         timlcy.load(f.save(tmp_path, getattr(f, kind)(rows)))
 
 
-def test_what_the_file_cannot_say_is_remarked_on(tmp_path, capsys, caplog):
+def test_what_the_file_cannot_say_is_asked_for(tmp_path, cli, caplog):
     f, rows = thresholded()
-    command = ["predict", str(f.save(tmp_path, rows)), str(save(tmp_path / "a.png", FRAME))]
-    for more, remarks in ([], 1), (["--std", "2"], 0):
-        assert not _cli.main(command + more)
-        assert capsys.readouterr().err.count("does not say how it takes its images") == remarks
+    files = f.save(tmp_path, rows), save(tmp_path / "a.png", FRAME)
+    assert "--detector" in cli.fails("predict", *files)
+    assert cli("predict --std 2", *files)
     suppression.remark_on_scale({"scale_factor": [[1, 1]]})
     assert "misplaces" not in caplog.text
     suppression.remark_on_scale({"scale_factor": [0.5, 1]})

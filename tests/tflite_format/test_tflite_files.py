@@ -37,8 +37,8 @@ def test_bytes_are_taken_in_any_type_and_nothing_else_is(tmp_path):
         net.predict(np.full(IMAGE, 0.5))
 
 
-@pytest.mark.parametrize("dtype, less", [("uint8", 0), ("int8", 128), ("float32", 0)])
-def test_without_metadata_it_takes_the_pixels(dtype, less, tmp_path):
+@pytest.mark.parametrize("dtype, less", [("uint8", 0), ("int8", 128)])
+def test_without_metadata_an_input_of_bytes_takes_the_pixels(dtype, less, tmp_path):
     net = load(tmp_path, *classifier(dtype))
     np.testing.assert_equal(net.preprocess(FRAME)[0], FRAME.astype(int) - less)
 
@@ -49,8 +49,8 @@ def test_the_metadata_normalises_pictures_and_not_arrays(dtype, tmp_path):
     plain = load(tmp_path, f, y)
     f.describe([120, 110, 100], [60], b"a\nb\nc\nd\n")
     expected = (FRAME - np.array([120, 110, 100])) / 60
-    if dtype != "float32":
-        expected = np.rint(expected / INPUT_GRID[0]) + INPUT_GRID[1] + 128 * (dtype == "uint8")
+    if dtype != "float32":  # uint8 takes the pixels, as in Google's runtimes.
+        expected = FRAME if dtype == "uint8" else np.rint(expected / INPUT_GRID[0]) + INPUT_GRID[1]
     (tmp_path / "model.tflite").unlink()
     for name in "copy.timlcy", "copy.onnx":
         load(tmp_path, f, y).save(tmp_path / name)
@@ -130,7 +130,7 @@ def test_ultralytics_metadata_makes_a_detector(name, write, tmp_path):
 
 def test_an_input_with_its_channels_first(tmp_path):
     f = File((1, 3, 6, 5))
-    net = load(tmp_path, f, conv(f, f.TRANSPOSE(f.x, [0, 2, 3, 1]), 4, 3))
+    net = load(tmp_path, f, conv(f, f.TRANSPOSE(f.x, [0, 2, 3, 1]), 4, 3), std=255)
     assert net.preprocess(FRAME).shape == (1, 3, 6, 5)
     assert [type(layer).__name__ for layer in net.layers.values()] == ["Input", "Conv", "Transpose"]
 

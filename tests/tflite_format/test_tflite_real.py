@@ -158,7 +158,8 @@ def test_the_commands_take_a_file_like_any_other(tmp_path, capsys):
     command("convert", path_of("resnet8_int8"), tmp_path / "same.onnx")
     report = json.loads(command("evaluate", tmp_path / "same.onnx", "--data", cifar, "--json"))
     assert report["accuracy"] >= 961 / 1300
-    report = command("quantize", path_of("resnet8_float"), small, "--data", cifar, "--json")
+    options = "--preprocess", "raw", "--data", cifar, "--json"
+    report = command("quantize", path_of("resnet8_float"), small, *options)
     assert json.loads(report)["after"]["accuracy"] > 0.73
 
     pixels = "--mean", 127.5, "--std", 127.5

@@ -12,10 +12,16 @@ from timlcy._model.task_table import RAW, TASKS
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError
 from timlcy._support.types import Shape
+from timlcy.layers._conv import Conv, Linear
+from timlcy.layers._cost import _Cost
+from timlcy.layers._layout import Gather, Slice
 
 SCORES = ("logits", "softmax", "sigmoid", "indices")
-# Raw scores on a map much coarser than the image are more often features, or a detector's grid.
-_COARSEST_STRIDE = 8
+_COARSE = 1.5  # The stride from which a map is no longer of the image's own size.
+# Without a softmax, these many numbers are more often coordinates than scores: 2 or 3 for each of
+# the 21 points of a hand, or of the 68, 98, 106, 468 or 478 of a face. So is an embedding's width.
+_LANDMARK_WIDTHS = (42, 63, 136, 204, 196, 212, 1404, 1434)
+_NARROWEST_EMBEDDING = 128
 _PLACE_AXES = {"image": 0, "pixel": 2}
 
 
@@ -91,26 +97,54 @@ def infer(graph: Graph) -> list[Output]:
         else:
             plain = trace.kind == "log_softmax" or _is_plain(graph, output)
             settled = trace.kind != "other" and output.fits(task) and plain
+            settled = settled and _stands_for_all(graph, output)
             output = output._replace(task=task, basis="graph" if settled else "guess")
         outputs.append(output)
     return outputs
 
 
 def _is_plain(graph: Graph, output: Output) -> bool:
-    """Whether scores of this kind, in this company, can only be those of classes."""
-    if output.scores == "softmax" or (output.scores == "sigmoid" and not output.size):
+    """Whether scores of this kind can only be those of classes."""
+    if output.scores == "softmax":
         return True
     if output.scores == "indices":
         return bool(output.size)
-    if len({graph[name].shape for name in graph.outputs}) > 1:
-        return False  # They may be boxes, landmarks or features.
     if not output.size:
+        is_embedding = output.width >= _NARROWEST_EMBEDDING and output.width.bit_count() == 1
+        return not is_embedding and output.width not in _LANDMARK_WIDTHS
+    if (output.scores, output.width) == ("sigmoid", 1):
         return True
-    # A denoiser or an upscaler gives a colour image, or a grey one that no sigmoid has bounded.
-    stride = max(graph.input.shape) / max(output.size)
-    if output.width == 3 and stride <= 1:
-        return False
-    return output.scores == "sigmoid" or (output.width > 1 and stride <= _COARSEST_STRIDE)
+    # A coarser map may be heat maps of joints, or features. One or three channels of the image's
+    # own size are the picture that a denoiser or an upscaler gives.
+    return output.width not in (1, 3) and max(graph.input.shape) < _COARSE * max(output.size)
+
+
+def _stands_for_all(graph: Graph, output: Output) -> bool:
+    """Whether no other output says something else, such as a box, which a task would then drop."""
+    if len(graph.outputs) == 1 or isinstance(graph[output.name].layer, _Cost):
+        return True
+    ours, depth = _weighted_layers(graph, output.name), len(graph.ancestors([output.name]))
+    for name in set(graph.outputs) - {output.name}:
+        theirs = _weighted_layers(graph, name)
+        # An auxiliary head, as in GoogLeNet and FCN, repeats the answer from a shallower layer.
+        is_auxiliary = graph[name].shape == output.shape and len(graph.ancestors([name])) != depth
+        # Otherwise, one of the two must be a step on the way to the other, as features are.
+        if not (
+            is_auxiliary or theirs < ours or ours < theirs or _repeats(graph, name, output.name)
+        ):
+            return False
+    return True
+
+
+def _weighted_layers(graph: Graph, output: str) -> set[str]:
+    names = graph.ancestors([output])
+    return {name for name in names if isinstance(graph[name].layer, Conv | Linear)}
+
+
+def _repeats(graph: Graph, first: str, second: str) -> bool:
+    """Whether two outputs are forms of the same scores, such as logits and the best class."""
+    apart = graph.ancestors([first]) ^ graph.ancestors([second])
+    return not any(isinstance(graph[name].layer, Conv | Linear | Slice | Gather) for name in apart)
 
 
 def carried_over(old: Sequence[Output], graph: Graph) -> list[Output]:

@@ -97,7 +97,7 @@ def settle(model: Model, dtype: np.dtype[Any]) -> None:
     basis, recipe = _shown(model, dtype)
     model.scaling_basis = basis
     model.preprocessing |= recipe.settings() if recipe else {}
-    if model.input._integers and len(model.input.shape) == 3:
+    if model.input._integers and len(model.input.shape) > 1:
         keeps_recipe = recipe and basis == "range" and not _gives_bytes(model)
         model.preprocessing = model.preprocessing if keeps_recipe else byte_scaling(model)
 
@@ -160,6 +160,8 @@ def _shown(model: Model, dtype: np.dtype[Any]) -> tuple[str, Recipe | None]:
         return "graph", recipe
     if stem.grid and (recipe := _by_range(stem.grid, model.graph, model.input._channels)):
         return "range", recipe
+    if model.input._integers:
+        return "type", RAW  # Its 256 values span what the pixels became, whatever that was.
     return "unknown", None
 
 
@@ -183,9 +185,12 @@ def _by_scaling(stem: Stem) -> Recipe | None:
         recipe = UNIT
     else:
         return None
-    # ImageNet's photos have less blue than red, so their mean shows which comes first.
-    is_bgr = len(centre) == 3 and np.allclose(centre * recipe.std, CAFFE.mean[::-1], 0, 3)
-    return recipe._replace(bgr=bool(is_bgr))
+    return recipe._replace(bgr=is_imagenet_bgr(centre * recipe.std))
+
+
+def is_imagenet_bgr(mean: Array) -> bool:
+    """Whether these are ImageNet's mean colours with blue first. Its photos have least of blue."""
+    return len(mean) == 3 and np.allclose(mean, CAFFE.mean[::-1], 0, 3)
 
 
 def _by_range(grid: Quantization, graph: Graph, channels: int) -> Recipe | None:
@@ -204,4 +209,7 @@ def _by_range(grid: Quantization, graph: Graph, channels: int) -> Recipe | None:
         if fits and len(recipe.mean) in (1, channels):
             misses[recipe] = round(float(np.abs(missing).sum()), 3)
     best = [recipe for recipe, miss in misses.items() if miss == min(misses.values())]
+    if not best and channels == 1 and ends[0] < 0 and not is_symmetric:
+        # Grey images are normalised in many ways, but each takes black and white to the two ends.
+        return Recipe((grid.zero_point + 128,), (1 / grid.scale,))
     return best[0] if len(best) == 1 else None

@@ -50,7 +50,7 @@ def with_preprocessing(
         grey = layout.channels == 1
         mean = (float(np.mean(means)) if grey else means) if mean is None else mean
         std = (float(np.mean(deviations)) if grey else deviations) if std is None else std
-        settings = {key: settings[key] for key in _LETTERBOX if key in settings}
+        settings = _without(settings, "mean", "std", "bgr", "resize", "crop")
         settings["bgr"] = first_blue
         if resize is None and _gives_one_class(model):
             side = min(checks.pair("crop", crop or layout.size))
@@ -88,7 +88,7 @@ def _scaled_by_user(model: Model) -> Model:
     """A copy whose scaling the user is about to give. What was only inferred of it is dropped."""
     changed = copy.copy(model)
     changed.scaling_basis = "user"
-    if model.scaling_basis in (*pixels.INFERRED, "unknown"):
+    if model.scaling_basis in pixels.INFERRED:
         changed.preprocessing = _without(model.preprocessing, "mean", "std", "bgr")
     return changed
 

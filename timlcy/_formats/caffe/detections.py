@@ -10,6 +10,7 @@ import numpy as np
 from timlcy._formats.caffe.conversion import Conversion, Ending, Net, converts
 from timlcy._formats.caffe.text import Message
 from timlcy._formats.importing.values import reserve
+from timlcy._model import pixels
 from timlcy._support import checks
 from timlcy._support.errors import FormatError, ShapeError, UnsupportedError
 from timlcy._support.types import Array
@@ -91,8 +92,8 @@ def _detection_output(layer: Conversion) -> None:
         adopt_suppression(model, reading)
         if model.input._channels == 3:  # SSD's data layer decodes its images with OpenCV.
             model.preprocessing["bgr"] = True
-        if not model.graph.input.parameters and model.input.scale == (1,):
-            model.preprocessing |= preprocessing
+        if preprocessing and not model.graph.input.parameters and model.input.scale == (1,):
+            pixels.take_normalisation(model, **preprocessing)
 
     net.ending = Ending([boxes, layer.results[0]], adopt)
 
@@ -144,7 +145,7 @@ def _constant(net: Net, name: str, seen: dict[str, Array]) -> Array:
 
 
 def _preprocessing(transform: Message) -> dict[str, list[float]]:
-    """Caffe undoes this to draw on the image, so it is how the net takes its images."""
+    """The mean and std with which the net takes its images. Caffe undoes them to draw on one."""
     if not (mean := transform.numbers("mean_value")):
         return {}
     return {"mean": mean, "std": [1 / checks.number("scale", transform.number("scale", 1), 1e-9)]}

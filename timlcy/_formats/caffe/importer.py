@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 # These fill KINDS.
 from timlcy._formats.caffe import arithmetic, costs, detections, layout, priors, windows  # noqa: F401
 from timlcy._formats.caffe.blobs import Weights
@@ -14,6 +16,7 @@ from timlcy._formats.caffe.inputs import SOURCES, TRANSFORM, Feed, Supplies
 from timlcy._formats.caffe.text import Message
 from timlcy._formats.importing import inputs, memory
 from timlcy._formats.importing.refusals import Refusal, Refusals
+from timlcy._model import pixels
 from timlcy._model.model import Model, batch_axis_hint
 from timlcy._support import checks
 from timlcy._support.errors import Error, FormatError, UnsupportedError
@@ -269,8 +272,11 @@ class Importer:
             (ignored,) = net.ignored_labels
             if ignored is not None:
                 model.ignore_label = checks.integer("ignore_label", ignored, -(2**31))
+        if self._weights and not feed.prepares_images:
+            pixels.settle(model, np.dtype(np.float32))
         # The order of the colours matters once there are weights, or a mean for each colour.
-        if feed.is_bgr and (self._weights or has_mean_by_channel(model)):
+        is_bgr = feed.is_bgr or (feed.has_bgr_mean and not self._training)
+        if is_bgr and (self._weights or has_mean_by_channel(model)):
             model.preprocessing["bgr"] = True
         if net.ending:
             net.ending.adopt(model)

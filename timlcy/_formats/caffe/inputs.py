@@ -9,6 +9,7 @@ import numpy as np
 
 from timlcy._formats.caffe.text import Message
 from timlcy._formats.importing.inputs import DeclaredInput
+from timlcy._model.pixels import is_imagenet_bgr
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, FormatError, ShapeError
 from timlcy._support.types import Floats, Shape
@@ -69,6 +70,16 @@ class Feed(NamedTuple):
     def is_bgr(self) -> bool:
         """Whether Caffe itself decodes the images, with OpenCV."""
         return self.kind == "ImageData" and self.settings.flag("is_color", True)
+
+    @property
+    def has_bgr_mean(self) -> bool:
+        return is_imagenet_bgr(np.array(self._transform.numbers("mean_value")))
+
+    @property
+    def prepares_images(self) -> bool:
+        """Whether the layer says all that happens to the pixels. A deploy file leaves that out."""
+        transforms = any(key in self._transform for key in ("scale", "mean_file", "mean_value"))
+        return transforms or self.kind in ("Data", "ImageData")
 
     @property
     def declared(self) -> DeclaredInput:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, ShapeError
 from timlcy._support.text import listed
-from timlcy._support.types import Array
+from timlcy._support.types import Array, Shape
 
 Constants = Mapping[str, ArrayLike]
 
@@ -119,3 +120,18 @@ def how_to_fix(inputs: Sequence[DeclaredInput]) -> str:
 def _shown(inputs: Sequence[DeclaredInput]) -> str:
     rest = f" and {len(inputs) - 8} more" if len(inputs) > 8 else ""
     return ", ".join(map(str, inputs[:8])) + rest
+
+
+@contextmanager
+def blaming_size(declared: Sequence[int | str], wanted: Shape) -> Iterator[None]:
+    """Name the input's size as the cause, if shapes clash at a size other than the file's."""
+    try:
+        yield
+    except ShapeError as error:
+        if all(a == b or isinstance(a, str) or a < 0 for a, b in zip(declared, wanted)):
+            raise
+        raise ShapeError(
+            f"its graph is tied to the input size {tuple(declared)} that it was exported with, and "
+            f"cannot take {wanted}: {error}. Leave input_shape (--input-shape) out, or export the "
+            "model again at that size."
+        ) from None

@@ -16,6 +16,7 @@ from timlcy._formats.onnx.draft import OnnxDraft
 from timlcy._formats.onnx.record import Record
 from timlcy._formats.onnx.schema import text
 from timlcy._formats.onnx.translate import Translator, standard_opset
+from timlcy._model import pixels
 from timlcy._model.detectors import ultralytics
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
@@ -32,6 +33,12 @@ from timlcy.layers._conv import Conv
 from timlcy.layers._cost import Softmax
 from timlcy.layers._input import Input
 from timlcy.layers._layout import Identity, Transpose, _Reshaping
+
+_PIXEL_RANGES = {
+    "nominalrange_0_255": pixels.RAW,
+    "normalized_0_1": pixels.UNIT,
+    "normalized_1_1": pixels.TF,
+}
 
 
 def read(
@@ -128,7 +135,8 @@ class _Import:
         return (sizes[0] or None) if sizes else None, tuple(sizes[1:] if wanted is None else wanted)
 
     def model(self) -> Model:
-        draft = self._draft(self.batch or 1)
+        with inputs.blaming_size((self.image.shape or ())[1:], self.shape):
+            draft = self._draft(self.batch or 1)
         changes = batch.OneSample({}, {})
         if self.batch is None:
             mixes = self._free_batch_mixes(draft)
@@ -143,10 +151,13 @@ class _Import:
             settings = layer._settings() | {"channels_last": True}
             changes.layers[draft.graph.input.name] = Input._from_settings(settings)
         model = self.record.applied_to(assemble(draft, changes))
+        if not self.record.present:
+            pixels.settle(model, self.dtype)
+            _apply_image_metadata(model, self.metadata)
         if self.ending:
             suppression.remark_on_scale(self.constants)
             self.ending.adopt(model, draft.limits, draft.producer)
-        ultralytics.adopt(model, self.metadata)
+        ultralytics.apply_metadata(model, self.metadata)
         return model
 
     def _free_batch_mixes(self, single: OnnxDraft) -> bool:
@@ -187,6 +198,15 @@ class _Import:
             draft.names = {k: v for k, v in draft.names.items() if v != text(name)}
             draft.names[y.name] = text(name)
         return draft
+
+
+def _apply_image_metadata(model: Model, metadata: dict[str, str]) -> None:
+    """Apply the keys with which the ONNX standard describes an image, as Custom Vision writes."""
+    given = {key.lower(): value.lower() for key, value in metadata.items()}
+    if recipe := _PIXEL_RANGES.get(given.get("image.nominalpixelrange", "")):
+        is_bgr = given.get("image.bitmappixelformat", "").startswith("bgr")
+        model.preprocessing = recipe._replace(bgr=is_bgr).settings()
+        model.scaling_basis = "metadata"
 
 
 def _declared(entry: Any) -> inputs.DeclaredInput:

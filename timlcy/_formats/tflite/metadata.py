@@ -11,6 +11,7 @@ from typing import Any
 from timlcy._formats.tflite.contents import Contents
 from timlcy._formats.tflite.file import AppendedFiles
 from timlcy._formats.tflite.flatbuffer import BYTE, FlatBuffer, Table
+from timlcy._model import class_names, pixels
 from timlcy._model.detectors import Detector
 from timlcy._model.model import Model
 from timlcy._support import documents, limits
@@ -20,26 +21,26 @@ from timlcy._support.log import log
 _NORMALIZATION = 1  # Among the kinds of process unit.
 _LABELS = (2, 3)  # Among the types of file: for the entries of an axis, and for values.
 _ULTRALYTICS = ("metadata.json", "TFLITE_ULTRALYTICS_METADATA.json", "temp_meta.txt", "meta.txt")
-_BACKGROUND = ("background", "???")
 
 
-def adopt(model: Model, contents: Contents, image: int, sources: Sequence[int | None]) -> None:
-    """`image` is the input's place in the file, and `sources` is that of each of the outputs."""
+def apply(model: Model, contents: Contents, image: int, sources: Sequence[int | None]) -> None:
+    """Give the model the scaling and the class names that its file's metadata has.
+
+    `image` is the input's place in the file, and `sources` is that of each of the outputs.
+    """
     description = contents.entry("TFLITE_METADATA")
     subgraphs = FlatBuffer.of(description).root.tables(3) if description[4:8] == b"M001" else []
     inputs, outputs = (subgraphs[0].tables(field) if subgraphs else [] for field in (2, 3))
     input_ = contents.subgraph(0).tensors[contents.subgraph(0).inputs[image]]
     # Plain bytes go to a graph that does its own arithmetic on pixels.
     if inputs[image:] and (input_.type.startswith("float") or input_.scales.any()):
-        model.preprocessing = _normalization(inputs[image], model.input._channels)
-    if not model.preprocessing and len(model.input.shape) == 3:
-        model.preprocessing = _for_bytes(model)
+        _apply_normalisation(model, inputs[image])
 
     files = AppendedFiles(contents.file)
     if name := next((name for name in _ULTRALYTICS if name in files.names), None):
         from timlcy._model.detectors import ultralytics
 
-        ultralytics.adopt(model, _record(files.text(name), name))
+        ultralytics.apply_metadata(model, _record(files.text(name), name))
     lists = {place: name for place, entry in enumerate(outputs) if (name := _label_file(entry))}
     if model.classes or not lists:
         return
@@ -50,7 +51,8 @@ def adopt(model: Model, contents: Contents, image: int, sources: Sequence[int | 
             _name_classes(model, files, lists[source], model.class_count(output))
 
 
-def _normalization(tensor: Table, channels: int) -> dict[str, list[float]]:
+def _apply_normalisation(model: Model, tensor: Table) -> None:
+    channels = model.input._channels
     for unit in tensor.tables(4):
         if unit.number(0, BYTE) == _NORMALIZATION and (options := unit.table(1)):
             mean, std = (options.array(field, "<f4").tolist() for field in (0, 1))
@@ -59,16 +61,8 @@ def _normalization(tensor: Table, channels: int) -> dict[str, list[float]]:
                     f"its metadata gives {len(mean)} means and {len(std)} deviations for "
                     f"{channels} channel(s). Write the metadata again."
                 )
-            return {"mean": mean, "std": std}
-    return {}
-
-
-def _for_bytes(model: Model) -> dict[str, list[float]]:
-    """The mean and the std by which uint8 takes the pixels, and int8 the pixels less 128."""
-    grid = model.graph.input.quantization
-    if not (model.input._integers and grid):
-        return {}
-    return {"mean": [grid.zero_point + 128], "std": [float(f"{1 / grid.scale:.6g}")]}
+            pixels.take_normalisation(model, mean, std)
+            return
 
 
 def _record(text: str, name: str) -> dict[str, Any]:
@@ -81,29 +75,23 @@ def _record(text: str, name: str) -> dict[str, Any]:
 
 
 def _label_file(tensor: Table) -> str:
-    """The first, as later ones are translations."""
+    """The name of an output's first file of labels. Later ones are translations."""
     files = (file for file in tensor.tables(6) if file.number(2, BYTE) in _LABELS)
     return next((file.text(0) for file in files), "")
 
 
 def _name_classes(model: Model, files: AppendedFiles, name: str, count: int) -> None:
-    """A label is known by its line, so empty lines count. A model is of use even without them."""
+    """Name the classes by the lines of an appended file, of which empty ones count too."""
     if name not in files.names:
         log.warning("The model's labels, %s, are missing from its end. Classes go by number.", name)
         return
     labels = [line.strip() for line in files.text(name).rstrip().split("\n", limits.CLASS_NAMES)]
-    if (
-        Detector.of(model)
-        and len(labels) == count + 1
-        and labels[0].strip("_").lower() in _BACKGROUND
-    ):
-        del labels[0]
     if (len(labels), count) == (1, 2):  # One score, as of a mask, tells two classes apart.
         labels.insert(0, "background")
-    if len(labels) != count:
+    if not (names := class_names.fitted(labels, count)):
         log.warning(
             "The model has %d classes, and its %s lists %d. Classes go by number.",
             *(count, name, len(labels)),
         )
         return
-    model.classes = [label or str(number) for number, label in enumerate(labels)]
+    model.classes = [label or str(number) for number, label in enumerate(names)]

@@ -18,6 +18,7 @@ from timlcy._formats.tflite.draft import LiteDraft
 from timlcy._formats.tflite.file import ModelFile
 from timlcy._formats.tflite.operators.table import Complex, Listed
 from timlcy._formats.tflite.translate import Translator
+from timlcy._model import pixels
 from timlcy._model.channels_first import channels_first
 from timlcy._model.model import Model
 from timlcy._support.errors import ArgumentError, FormatError, ShapeError, UnsupportedError
@@ -110,7 +111,8 @@ class _Import:
         return shape if wanted is None else (shape[0], *wanted)
 
     def model(self) -> Model:
-        draft, results = self._draft()
+        with inputs.blaming_size(self.tensor.signature[1:], self.shape[1:]):
+            draft, results = self._draft()
         places = self._add_outputs(draft, results)
         draft.graph = graph = channels_first(draft.graph)
         changes = batch.OneSample({}, {})
@@ -125,7 +127,8 @@ class _Import:
                 y.role if isinstance(y, Listed) else places.index(i) for i, y in enumerate(results)
             ]
             draft.ending.adopt(model, order)
-        metadata.adopt(model, self.contents, self.declared.index(self.image), places)
+        pixels.settle(model, self.image.dtype)
+        metadata.apply(model, self.contents, self.declared.index(self.image), places)
         return model
 
     def _draft(self) -> tuple[LiteDraft, list[Any]]:

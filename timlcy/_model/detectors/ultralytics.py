@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from timlcy._model import detectors
+from timlcy._model import detectors, pixels
 from timlcy._model.detectors.outputs import Outputs
 from timlcy._support import documents
 from timlcy._support.types import Shape
@@ -17,13 +17,35 @@ if TYPE_CHECKING:
 _WITH_UPRIGHT_BOXES = ("detect", "segment", "pose")
 
 
-def adopt(model: Model, metadata: Mapping[str, Any]) -> None:
-    """Make the model a detector with named classes, if that is what its metadata describes."""
+def apply_metadata(model: Model, metadata: Mapping[str, Any]) -> None:
+    """Give the model the class names, preprocessing and family that its metadata describes."""
     names = _names(metadata.get("names"))
     if not names or "stride" not in metadata:
         return
-    if metadata.get("task", "detect") not in _WITH_UPRIGHT_BOXES:
-        return
+    # YOLOv5's own exporter names no task, and its classifiers take ImageNet's mean and std.
+    if metadata.get("task", "classify") == "classify" and _is_classifier(model, len(names)):
+        _make_classifier(model, names, pixels.UNIT if "task" in metadata else pixels.TORCH)
+    elif metadata.get("task", "detect") in _WITH_UPRIGHT_BOXES:
+        _make_detector(model, names, metadata)
+    if "task" in metadata and model.scaling_basis == "unknown":
+        pixels.take_normalisation(model, **pixels.UNIT.settings())
+
+
+def _is_classifier(model: Model, classes: int) -> bool:
+    return [(output.width, output.size) for output in model.outputs] == [(classes, ())]
+
+
+def _make_classifier(model: Model, names: list[str], recipe: pixels.Recipe) -> None:
+    """It takes the largest square from the middle of a picture."""
+    size = Outputs(model.graph).size
+    if model.scaling_basis in ("unknown", "range"):
+        model.preprocessing.pop("bgr", None)
+        pixels.take_normalisation(model, **recipe.settings())
+    model.preprocessing |= {"resize": min(size), "crop": list(size)}
+    model.classes = names
+
+
+def _make_detector(model: Model, names: list[str], metadata: Mapping[str, Any]) -> None:
     if detector := detectors.Detector.of(model):  # It ends in its own suppression.
         if detector.class_count == len(names):
             detectors.set_family(model, "yolov8")

@@ -8,7 +8,7 @@ import time
 
 import timlcy
 from timlcy._data.images.inputs import ImageInputs
-from timlcy._tasks import task_of
+from timlcy._tasks.decoder import Options, decoder_of
 
 
 def least_milliseconds(work, repeats=20):
@@ -21,14 +21,14 @@ def least_milliseconds(work, repeats=20):
 
 
 def measure(net, photo):
-    model, framings, x = net._model, [], net.preprocess(photo)
-    ImageInputs(model, photo, False, framings.append).write(x, 0)
-    task, outputs = task_of(model, model.main_output()), net._session.predict_array(x)
+    inputs, x = ImageInputs(net._model, photo, False), net.preprocess(photo)
+    inputs.write(x, 0)
+    decoder, outputs = decoder_of(net._model), net._session.predict_array(x)
     network = least_milliseconds(lambda: net.predict(x))
     for score in (0.25, 0.01):
 
         def decode(score=score):
-            return task.detections(outputs, 0, framings[0], score, 0.45)
+            return decoder.results(outputs, inputs.pictures, Options(score=score))[0].boxes
 
         boxes = least_milliseconds(decode)
         print(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,16 +18,21 @@ from timlcy._runtime.parameters import Parameters, matched_names
 from timlcy._runtime.session import Session, Settings
 from timlcy._storage.sources import InMemory
 from timlcy._support import checks
-from timlcy._support.errors import ArgumentError
+from timlcy._support.errors import ArgumentError, MemoryLimitError
 from timlcy._support.files import PathLike
 from timlcy._support.types import Floats, Shape
+from timlcy._tasks.decoder import OVERLAP, SCORE, TOP, Options, decoder_of
 
 if TYPE_CHECKING:
+    from threading import Event
+
     from numpy.typing import ArrayLike
 
     from timlcy._planning.report import Memory
-    from timlcy._tasks.boxes import Detection
+    from timlcy._support.progress import ProgressOption
+    from timlcy._tasks.boxes.predict import Detection
     from timlcy._tasks.evaluation import Evaluation
+    from timlcy._tasks.result import Ranking, Result
     from timlcy.layers import Layer, Tensor
 
 _UNCHANGED: Any = object()
@@ -55,7 +61,7 @@ class Network:
     @classmethod
     def _of(cls, model: Model, **settings: Any) -> Network:
         """`settings` are the constructor's."""
-        return cls._for(_planned(Session(model, Settings.checked(**settings))))
+        return network_of(model, **settings)
 
     @classmethod
     def _for_trainer(cls, model: Model, **settings: Any) -> Network:
@@ -100,10 +106,11 @@ class Network:
 
     @property
     def output_shapes(self) -> list[Shape]:
-        model = self._model
-        if (detector := Detector.of(model)) and detector.listing:
-            return detector.listing.shapes(model.graph, detector.reading.suppression)
-        return [model.graph[name].shape[1:] for name in model.graph.outputs]
+        """Of one sample, for each array that `predict` returns."""
+        if self._model.task_record:
+            return decoder_of(self._model).file_output_shapes()
+        graph = self._model.graph
+        return [graph[name].shape[1:] for name in graph.outputs]
 
     @property
     def layers(self) -> Mapping[str, Layer]:
@@ -148,10 +155,8 @@ class Network:
     def predict(self, x: ArrayLike) -> Any:
         """A new float32 array for any number of samples, or a tuple of them for several outputs."""
         outputs = self._session.predict_array(x)
-        if (detector := Detector.of(self._model)) and detector.listing:
-            from timlcy._tasks.boxes.listing import listed
-
-            outputs = listed(self._model, outputs)
+        if self._model.task_record:
+            outputs = decoder_of(self._model).file_outputs(outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def preprocess(self, images: Any, *, bgr: bool = False) -> Floats:
@@ -163,50 +168,82 @@ class Network:
         inputs.write(x, 0)
         return x
 
+    def stream(
+        self,
+        images: Any,
+        *,
+        bgr: bool = False,
+        top: int = TOP,
+        unknown: bool = False,
+        score: float = SCORE,
+        overlap: float = OVERLAP,
+    ) -> Generator[Result]:
+        """Yield a result for each path, file's bytes, Pillow image or frame, whatever the task.
+
+        `images` may never end. At batch size 1, each result comes before the next image is asked
+        for. The options are those of `classify` and `detect`.
+        """
+        return self._stream(images, bgr, Options(top, unknown, score, overlap))
+
+    def _stream(self, images: Any, bgr: bool, options: Options) -> Generator[Result]:
+        from timlcy._tasks.stream import stream
+
+        return stream(self._session, images, bgr, options)
+
     def classify(
-        self, images: Any, *, bgr: bool = False, top: int = 5, unknown: bool = False
-    ) -> Any:
-        """The best (label, probability) pairs for each path, file's bytes, image or frame.
+        self, images: Any, *, bgr: bool = False, top: int = TOP, unknown: bool = False
+    ) -> list[Ranking]:
+        """The best (label, probability) pairs for each image that `stream` would take.
 
         With `unknown`, a taught model puts "unknown" first where the oddness is above 1.
         """
-        from timlcy._tasks.answers import classify
+        decoder_of(self._model).check_classifies()
+        results = self._stream(images, bgr, Options(top, unknown, oddness=False))
+        return [result.top for result in results]
 
-        if unknown:
-            from timlcy._tasks.taught import classify_or_unknown
+    def detect(
+        self, images: Any, *, bgr: bool = False, score: float = SCORE, overlap: float = OVERLAP
+    ) -> list[list[Detection]]:
+        """The (label, score, box) of each thing in each image, best first.
 
-            return classify_or_unknown(self._session, images, bgr, top)
-        return classify(self._session, images, bgr, top)
+        A box is (left, top, right, bottom) in the picture's pixels. It needs this `score`, and
+        goes if its IoU with a better one of its class is above `overlap`.
+        """
+
+        Detector.required(self._model)
+        results = self.stream(images, bgr=bgr, score=score, overlap=overlap)
+        return [result.boxes or [] for result in results]
 
     def embed(self, images: Any, *, bgr: bool = False) -> Floats:
-        """(images, features): what the head reads, for what `classify` takes."""
-        from timlcy._tasks.taught import embed
+        """The features that the head reads, as (images, features)."""
+        from timlcy._tasks.features import embed
 
         return embed(self._session, images, bgr)
 
     def oddness(self, images: Any, *, bgr: bool = False) -> Floats:
         """How far each image lies from all that `teach` has shown. Above 1, it is unknown."""
-        from timlcy._tasks.taught import oddness
+        results = self.stream(images, bgr=bgr, top=1, unknown=True)
+        return np.array([result.oddness for result in results], np.float32)
 
-        return oddness(self._session, images, bgr)
-
-    def detect(
-        self, images: Any, *, bgr: bool = False, score: float = 0.25, overlap: float = 0.45
-    ) -> list[list[Detection]]:
-        """For each image that `classify` would take, its (label, score, box), best first.
-
-        A box is (left, top, right, bottom) in the picture's pixels. It needs this `score`, and
-        goes if its IoU with a better one of its class is above `overlap`.
-        """
-        from timlcy._tasks.boxes import detect
-
-        return detect(self._session, images, bgr, score, overlap)
-
-    def evaluate(self, x: Any, labels: ArrayLike | None = None, *, top: int = 1) -> Evaluation:
-        """Accuracy, and more, on arrays or on a data set."""
+    def evaluate(
+        self,
+        x: Any,
+        labels: ArrayLike | None = None,
+        *,
+        top: int = 1,
+        mistakes: PathLike | None = None,
+        plot: PathLike | None = None,
+        progress: ProgressOption = None,
+        stop: Event | None = None,
+    ) -> Evaluation:
+        """Score arrays or a data set. `mistakes` names a CSV file to write, and `plot` a chart."""
+        from timlcy._support.progress import Monitor
         from timlcy._tasks.evaluation import evaluate
 
-        return evaluate(self._session, x, labels, top)
+        monitor = Monitor(progress, stop)
+        return evaluate(
+            self._session, x, labels, top=top, mistakes=mistakes, plot=plot, monitor=monitor
+        )
 
     def feature_map(self, name: str) -> Floats:
         """At level 2, a layer's output for the last batch."""
@@ -278,16 +315,39 @@ class Network:
             )
 
 
+def network_of(model: Model, **settings: Any) -> Network:
+    """A planned network for this model. `settings` are those of `Network`."""
+    return Network._for(_planned(Session(model, Settings.checked(**settings))))
+
+
+def batched_network(
+    model: Model, threads: int | None, memory_limit: int | str | None, batch_size: int | None = None
+) -> Network:
+    """A level 3 network for many samples. Only small images gain from batches."""
+
+    def build(size: int) -> Network:
+        return network_of(
+            model, level=3, batch_size=size, threads=threads, memory_limit=memory_limit
+        )
+
+    if batch_size is not None:
+        return build(batch_size)
+    try:
+        return build(min(max(2**16 // math.prod(model.input.shape), 1), 64))
+    except MemoryLimitError:
+        return build(1)
+
+
 def _planned(session: Session) -> Session:
     setup = None
     if session.settings.level == 1:
         from timlcy._planning.setup import TrainingSetup
-        from timlcy._tasks import tasks_of
+        from timlcy._tasks.objective import objectives_of
 
         # An int8 layer stays so until a trainer unfreezes it, and so must all that lie before it.
         graph = session.model.graph
         integer = [n.name for n in graph.nodes.values() if n.quantization or n.int8_weights]
-        setup = TrainingSetup(tasks_of(session.model), frozen=graph.ancestors(integer))
+        setup = TrainingSetup(objectives_of(session.model), frozen=graph.ancestors(integer))
     session.plan_for(setup)
     return session
 

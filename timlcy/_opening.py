@@ -10,9 +10,11 @@ from timlcy import _formats
 from timlcy._model import class_names
 from timlcy._model.detectors import Detector, set_family
 from timlcy._model.model import Model
+from timlcy._model.task_table import TASKS
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError
 from timlcy._support.files import PathLike
+from timlcy._tasks.decoder import decoder_class
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -40,10 +42,8 @@ def open_model(
         model = _formats.read(source, weights, shape, constants=constants)
     if detector is not None:
         set_family(model, detector)
-    if task == Detector.task:
-        Detector.required(model)
-    elif task is not None:
-        model.set_task(task)
+    if task is not None:
+        decoder_class(checks.choice("task", task, TASKS)).attach(model)
     if any(value is not None and value is not False for value in preprocessing.values()):
         from timlcy._data.images.recipes import with_preprocessing
 

@@ -13,7 +13,7 @@ import timlcy
 from timlcy import _cli
 from timlcy._model.detectors import adopt_suppression
 from timlcy._model.detectors.reading import Columns, Level, Reading, Suppression
-from timlcy._tasks.boxes.decoding import loops
+from timlcy._tasks.boxes.decoding import kernels
 
 Image = pytest.importorskip("PIL.Image")
 SIZE, STRIDES = (64, 96), (8, 16, 32)
@@ -207,12 +207,12 @@ def test_the_kernels(isa, count):
     boxes = np.float32([about(*box) for box in decoded(random, count)]).reshape(-1, 4)
     groups, kept = random.integers(2, size=count, dtype=np.int32), np.empty(count, np.int32)
     rows = suppressed([[g, 1, *box] for g, box in zip(groups, boxes)], 0, 0.2)
-    assert boxes[kept[: loops().suppress(boxes, groups, 0.2, kept)]].tolist() == [
+    assert boxes[kept[: kernels().suppress(boxes, groups, 0.2, kept)]].tolist() == [
         r[2:] for r in rows
     ]
 
     weights, moved = np.float32(random.random(count)), boxes.copy()
-    loops().vote(moved, groups, boxes, groups, weights, 0.2)
+    kernels().vote(moved, groups, boxes, groups, weights, 0.2)
     for box, group, ours in list(zip(boxes, groups, moved))[:9]:
         alike = (groups == group) & [iou(box, other) > 0.2 for other in boxes]
         np.testing.assert_allclose(ours, np.average(boxes[alike], 0, weights[alike]), 1e-5, 1e-5)
@@ -220,7 +220,7 @@ def test_the_kernels(isa, count):
     scores, sure = sparse_scores(random, count, 5), np.float32(random.random(count))
     for layout in (scores, np.asfortranarray(scores)):
         largest = np.empty(count, np.float32)
-        loops().best_classes(layout, sure, 0.3, largest, kept)
+        kernels().best_classes(layout, sure, 0.3, largest, kept)
         np.testing.assert_array_equal(largest, scores.max(1) * sure * (sure >= 0.3))
         np.testing.assert_array_equal(kept[sure >= 0.3], scores.argmax(1)[sure >= 0.3])
 

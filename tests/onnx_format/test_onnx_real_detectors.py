@@ -17,9 +17,10 @@ from onnx_support import run_in_runtime
 from support import real
 
 import timlcy
-from timlcy._data.images.preprocessing import Framing, Preprocessing
+from timlcy._data.images.inputs import Picture
+from timlcy._data.images.preprocessing import Preprocessing
 from timlcy._model import detectors
-from timlcy._tasks import task_of
+from timlcy._tasks.decoder import Options, decoder_of
 
 Image = pytest.importorskip("PIL.Image")
 NAMED = ["yolox_nano", "nanodet_m_320"]
@@ -38,8 +39,8 @@ def test_stored_outputs_give_the_stored_boxes(name):
     outputs = [stored[f"output_{index}"] for index in range(len(net.output_shapes))]
     with Image.open(real("detection/" + case["expected_photo"])) as photo:
         size = photo.size[::-1]
-    framing = Framing(Preprocessing(model).region(size), size)
-    found = task_of(model, model.main_output()).detections(outputs, 0, framing, 0.3, 0.45)
+    picture = Picture(None, False, Preprocessing(model).region(size), size)
+    found = decoder_of(model).results(outputs, [picture], Options(score=0.3))[0].boxes
     assert_same_boxes(found, case["boxes"][case["expected_photo"]], pixels=0.051, score=5.1e-5)
 
 

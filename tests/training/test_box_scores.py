@@ -1,5 +1,7 @@
 """The detection head's loss and targets, and mean average precision."""
 
+import json
+
 import numpy as np
 import pytest
 from box_reference import iou
@@ -10,10 +12,12 @@ from timlcy import layers as L
 from timlcy._data.boxes.dataset import LabelledBoxes
 from timlcy._data.boxes.export import COUNTED, CROWD, DIFFICULT
 from timlcy._model.detectors import Detector
-from timlcy._tasks import task_of
+from timlcy._tasks.boxes import average_precision
+from timlcy._tasks.boxes.average_precision import AveragePrecision
 from timlcy._tasks.boxes.decoding import Found
-from timlcy._tasks.boxes.precision import AveragePrecision
 from timlcy._tasks.boxes.targets import dense_targets
+from timlcy._tasks.decoder import decoder_of
+from timlcy._tasks.objective import objectives_of
 
 PICTURE = [-1, 0, 0, 0, 1, 1]
 
@@ -60,8 +64,8 @@ def test_the_loss_and_its_gradient(isa, classes, size):
         return reference_loss(y, targets.reshape(-1, classes + 5).astype(float)) / count
 
     weight, y = net.parameters["out.weight"][..., 0, 0].astype(float), net.predict(x)
-    task = task_of(net._model, net._model.outputs[0])
-    assert_close(sum(task.image_loss([y], k, labels[k]) for k in range(3)) / count, loss(weight))
+    (task,) = objectives_of(net._model)
+    assert_close(sum(task._image_loss([y], k, labels[k]) for k in range(3)) / count, loss(weight))
     trainer = timlcy.Trainer(net, timlcy.SGD(0))
     assert_close(trainer.step(x, labels), loss(weight))
     steps = 1e-6 * np.eye(weight.size).reshape(-1, *weight.shape)
@@ -77,7 +81,7 @@ def test_a_head_that_gives_its_targets_finds_the_boxes(seed):
     (targets,), _ = dense_targets(labels, (6, 20, 30))
     assert_close(targets[..., -1].sum(), 2 * 5)
     y = np.dstack([10 * targets[..., :2] - 8, np.log(targets[..., 2:6] + 1e-9)]).transpose(2, 0, 1)
-    found = task_of(net._model, net._model.outputs[0]).found([np.float32(y)], 0, 0.25, 0.45)
+    found = decoder_of(net._model).found([np.float32(y)], 0, 0.25, 0.45)
     assert_close(found.boxes[np.argsort(found.classes)], corners)
 
 
@@ -89,11 +93,11 @@ def test_a_box_that_a_crop_has_nearly_removed_is_neither_learnt_nor_background()
 
 
 def scored(images):
-    metric = AveragePrecision(None)
+    metric = AveragePrecision()
     for truth, rows in images:
         rows = np.float32(sorted(rows, key=lambda row: -row[1])).reshape(-1, 6)
         found = Found(np.int32(rows[:, 0]), rows[:, 1], rows[:, 2:].copy())
-        metric.add_boxes(found, np.float32(truth).reshape(-1, 6))
+        metric.add(found, np.float32(truth).reshape(-1, 6))
     return metric
 
 
@@ -103,14 +107,19 @@ def test_average_precision_by_hand(isa):
     truth = [[0, COUNTED, *a], [0, COUNTED, *b], [0, DIFFICULT, *hard]]
     rows = [[0, 0.9, *a], [0, 0.8, *hard], [0, 0.7, *a], [0, 0.2, 20, 0, 30, 7.2], [1, 0.9, *a]]
     (score,) = scored([(truth, rows)]).by_class().values()
-    assert_close(score.map50, (51 + 50 * 2 / 3) / 101)
-    assert_close(score.map, (score.map50 + 51 / 101) / 2)
-    assert score.precision_and_recall(0.25) == (0.5, 0.5)
+    map50 = (51 + 50 * 2 / 3) / 101
+    assert_close(score.precisions[0].mean(), map50)
+    assert_close(score.precisions.mean(), (map50 + 51 / 101) / 2)
+    assert (score.labelled, score.sure_right, score.sure_wrong) == (2, 1, 1)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
-def test_average_precision_is_that_of_pycocotools(seed):
+def test_average_precision_is_that_of_pycocotools(seed, monkeypatch):
+    if seed % 2:  # The unmatched boxes then go through the temporary file, a few at a time.
+        monkeypatch.setattr(
+            average_precision, "_HELD_BYTES", 5 * average_precision._VERDICT.itemsize
+        )
     coco, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
     random, images, annotations, results = np.random.default_rng(seed), [], [], []
 
@@ -141,7 +150,9 @@ def test_average_precision_is_that_of_pycocotools(seed):
     labelled.createIndex()
     oracle = cocoeval.COCOeval(labelled, labelled.loadRes(results), "bbox")
     oracle.evaluate(), oracle.accumulate(), oracle.summarize()
-    metric = scored(images)
-    assert_close([metric.map, metric.accuracy], oracle.stats[:2], 1e-9)
+    metric = scored(images[:5])
+    metric.merge(json.loads(json.dumps(scored(images[5:]).totals())))
+    precisions = np.array([score.precisions for score in metric.by_class().values()])
+    assert_close([precisions.mean(), precisions[:, 0].mean()], oracle.stats[:2], 1e-9)
     for label, score in metric.by_class().items():
         assert_close(score.precisions, oracle.eval["precision"][:, :, label, 0, -1], 1e-9)

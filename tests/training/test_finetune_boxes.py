@@ -15,8 +15,8 @@ import timlcy
 from timlcy import _cli
 from timlcy import layers as L
 from timlcy._data.feed import DatasetFeed
-from timlcy._tasks import task_of
 from timlcy._tasks.boxes.head import Sizes, with_box_head
+from timlcy._tasks.objective import objective_for
 from timlcy._training.finetune import box_head
 
 SCENES = scenes([("train", 64), ("val", 6)])
@@ -120,7 +120,7 @@ def test_training_on_the_images(folder, brief, options, layers):
 def test_boxes_follow_their_augmented_images(few):
     net, data = classifier(), timlcy.open_data(few)
     model, _ = with_box_head(net._model.resized((3, 64, 64)), 3, Sizes.of(data.train), True)
-    labelling = task_of(model, model.outputs[0]).labelling(data.train)
+    labelling = objective_for(model, data.train).labelling(data.train)
     feed, seen = DatasetFeed(model, data.train, labelling, ("crop", "flip")), 0
     for seed in range(3):
         for image, rows in zip(*feed.batch(np.arange(5), np.random.default_rng(seed))):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from timlcy._cli.mistakes import file_of
 from timlcy._data.dataset import Dataset
 from timlcy._data.readers import tables
 from timlcy._data.readers.parts import MapFiles
 from timlcy._data.targets import TargetDataset
+from timlcy._tasks.evaluation import file_of
 
 
 def save(path: str, samples: Dataset | None) -> None:

@@ -1,33 +1,26 @@
-"""What commands print."""
+"""Prints a command's result as JSON."""
 
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from timlcy._support.text import printable
+from timlcy._support.text import as_typed as as_typed
+from timlcy._support.text_table import shape_text as shape_text
+from timlcy._support.text_table import table as table
 
 
-def print_json(document: Any) -> None:
-    print(json.dumps(document))
-
-
-def as_typed(path: str) -> str:
-    """A file's name as UTF-8, whatever the locale took its bytes for."""
-    return os.fsencode(path).decode(errors="surrogateescape")
-
-
-def table(rows: Iterable[Sequence[object]], align: str) -> str:
-    """`align` has "<" or ">" for each column."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    return "\n".join(
-        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths)).rstrip()
-        for row in cells
-    )
-
-
-def shape_text(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape)) or "1"
+def print_json(document: Mapping[str, Any]) -> None:
+    """Print one line. A value that is an iterator is printed as a list, an item at a time."""
+    print("{", end="")
+    for position, (key, value) in enumerate(document.items()):
+        print(f"{', ' * (position > 0)}{json.dumps(key)}: ", end="")
+        if isinstance(value, Iterator):
+            print("[", end="")
+            for index, item in enumerate(value):
+                print(", " * (index > 0) + json.dumps(item), end="")
+            print("]", end="")
+        else:
+            print(json.dumps(value), end="")
+    print("}")

@@ -6,7 +6,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from timlcy import _formats
-from timlcy._cli import held_out, overwriting, reports
+from timlcy._cli import held_out, overwriting
 from timlcy._cli.printing import as_typed, print_json
 from timlcy._data.data import Data
 from timlcy._formats import native
@@ -15,7 +15,8 @@ from timlcy._network import Network
 from timlcy._support import plots
 from timlcy._support.files import check_writable
 from timlcy._support.progress import say
-from timlcy._tasks import TASKS
+from timlcy._tasks.metric import Report
+from timlcy._tasks.objective import objective_class
 from timlcy._training import balance
 from timlcy._training.fleet import joined
 from timlcy._training.fleet.alone import Fleet
@@ -71,20 +72,27 @@ def save(options: Namespace, net: Network, history: History, data: Data) -> None
         history.plot(options.plot)
     if options.list_held_out is not None:
         held_out.save(options.list_held_out, data.val)
-    figures: reports.Report = {"accuracy": history[-1].val_accuracy, "baseline": commonest}
+    figures: Report = {"accuracy": history[-1].val_accuracy, "baseline": commonest}
+    warning = None
+    if commonest and (figures["accuracy"] or 1) <= commonest < 1:
+        warning = (
+            "The model does no better than always giving the commonest answer, which scores "
+            f"{commonest:.4f}. Judge it by each class's recall, which `evaluate` gives."
+        ) + ("" if options.balance else " If rare classes matter, train with --balance.")
     if task in ("labels", "values") and data.val:
         # An epoch's one figure says too little of these.
         result = net.evaluate(data.val)
-        figures, count = figures | reports.figures(result), result.count
-    if figures["baseline"] is not None and (figures["accuracy"] is not None or "rmse" in figures):
-        reports.remark_on_baseline(figures, options.balance)
+        figures, count = figures | result.metric.report(), result.count
+        warning = result.metric.baseline_warning()
+    if warning:
+        say(warning)
     if options.json:
         print_json(
             {"out": as_typed(options.out), "classes": data.classes, **figures}
             | {"count": count, "skipped": damaged, "history": [asdict(e) for e in history]}
         )
         return
-    print(f"Saved {options.out}{_score(figures, TASKS[task].measure, count)}")
+    print(f"Saved {options.out}{_score(figures, objective_class(task).measure, count)}")
     if commonest and (figures["accuracy"] or 0) > commonest:  # Else a remark has named it.
         say(f"Always giving the commonest answer scores {commonest:.4f}")
     if damaged:
@@ -96,7 +104,7 @@ def _commonest_share(net: Network, data: Data, fleet: Fleet) -> float | None:
     return float(counts.max() / counts.sum()) if counts.any() else None
 
 
-def _score(figures: reports.Report, measure: str, count: int) -> str:
+def _score(figures: Report, measure: str, count: int) -> str:
     if "rmse" in figures:
         score = f"root mean squared error {figures['rmse']:.4g}"
     elif figures["accuracy"] is not None:

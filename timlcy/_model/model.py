@@ -132,6 +132,11 @@ class Model:
         output = self.main_output()
         return output.task if output else RAW
 
+    @property
+    def is_regression(self) -> bool:
+        """Whether it has one output, and that is known to be real numbers."""
+        return [output.task for output in self.outputs] == [RAW]
+
     def scored_output(self) -> Output:
         """The main output, for a caller whose labels or names say that there is one."""
         if output := self.main_output(guessing=True):

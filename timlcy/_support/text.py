@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Container, Iterable
 from contextlib import suppress
@@ -36,6 +37,11 @@ def printable_lines(text: str) -> str:
     with suppress(UnicodeEncodeError):  # Some locales take a UTF-8 name for undecodable bytes.
         text = text.encode(errors="surrogateescape").decode(errors="surrogateescape")
     return re.sub(_STEERING, lambda found: ascii(found[0])[1:-1], text)
+
+
+def as_typed(path: str) -> str:
+    """A file's name as UTF-8, whatever the locale took its bytes for."""
+    return os.fsencode(path).decode(errors="surrogateescape")
 
 
 def unused_name(name: str, taken: Container[str]) -> str:

@@ -11,9 +11,10 @@ from timlcy._data.dataset import Dataset
 from timlcy._data.images.decoding import DamagedImageError
 from timlcy._data.labelling import ClassLabelling, Framing
 from timlcy._model.model import Model
+from timlcy._model.task_table import TASKS
 from timlcy._support.errors import ArgumentError
 from timlcy._support.types import Array, Floats
-from timlcy._tasks import TASKS, task_for
+from timlcy._tasks.objective import objective_for
 from timlcy._training.fleet.alone import Fleet
 
 _MOST_MAPS = 200  # Of more, some from all over the set stand for all.
@@ -30,7 +31,7 @@ def class_counts(model: Model, samples: Dataset | None, ranks: Fleet) -> Array:
 
 
 def _labels(model: Model, samples: Dataset) -> Iterator[Array]:
-    labelling = task_for(model, samples).labelling(samples)
+    labelling = objective_for(model, samples).labelling(samples)
     assert isinstance(labelling, ClassLabelling)
     picks = samples._picks.tolist()
     maps = ([index] for index in picks[:: -(-len(picks) // _MOST_MAPS)])

@@ -6,10 +6,8 @@ import math
 
 from timlcy._data.dataset import Dataset
 from timlcy._model.model import Model
-from timlcy._network import Network
 from timlcy._support import checks
-from timlcy._support.errors import MemoryLimitError
-from timlcy._tasks import TASKS
+from timlcy._tasks.objective import objective_class
 from timlcy._training.optimizers import SGD, Adam
 from timlcy.layers import BatchNorm
 from timlcy.schedules import Cosine
@@ -24,7 +22,7 @@ _SMALL_IMAGE = 3 * 64 * 64
 def batch_size(model: Model, samples: Dataset) -> int:
     """Small sets get small batches, and so enough steps to learn in."""
     by_size = 64 if math.prod(model.input.shape) <= _SMALL_IMAGE else 16
-    most = TASKS[samples._task].largest_batch or by_size
+    most = objective_class(samples._task).largest_batch or by_size
     return min(most, max(len(samples) // 32, 8), len(samples))
 
 
@@ -46,21 +44,3 @@ def optimizer(name: str, peak: float, steps: int, weight_decay: float = 0) -> SG
 
 def steps(samples: int, batch_size: int, epochs: int) -> int:
     return checks.integer("epochs", epochs) * math.ceil(samples / batch_size)
-
-
-def predictor(
-    model: Model, threads: int | None, memory_limit: int | str | None, batch_size: int | None = None
-) -> Network:
-    """A level 3 network for many samples. Only small images gain from batches."""
-
-    def build(size: int) -> Network:
-        return Network._of(
-            model, level=3, batch_size=size, threads=threads, memory_limit=memory_limit
-        )
-
-    if batch_size is not None:
-        return build(batch_size)
-    try:
-        return build(min(max(2**16 // math.prod(model.input.shape), 1), 64))
-    except MemoryLimitError:
-        return build(1)

@@ -18,7 +18,7 @@ from timlcy._data.images import augmentation
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, DataError
 from timlcy._support.progress import progress_bar, say
-from timlcy._tasks.evaluation import feed_for, measure
+from timlcy._tasks.evaluation import Evaluation, feed_for
 from timlcy._training.checkpoint import Checkpoint, Position
 from timlcy._training.fleet.ranks import RankStoppedError
 from timlcy._training.history import Epoch, History
@@ -183,26 +183,29 @@ class TrainingRun:
                 self._save()
 
     def _validate(self, interruption: Interruption) -> tuple[float | None, float | None]:
-        """The loss and the accuracy. Each rank's count by the labels that it has scored."""
+        """The loss and the accuracy, from the totals of all ranks."""
         feed = self._validation
         share = feed and self._fleet.share_to_validate(self.learner, feed)
         mine = self._score(feed, share, interruption) if feed and share else None
-        scores = list(filter(None, self._fleet.gather("the scores", mine)))
-        if len(scores) < 2:
-            return (scores[0][0], scores[0][1]) if scores else (None, None)
-        losses, accuracies, terms = zip(*scores)
-        accuracy = None if None in accuracies else float(np.average(accuracies, weights=terms))
-        return float(np.average(losses, weights=terms)), accuracy
+        totals = list(filter(None, self._fleet.gather("the scores", mine)))
+        if not totals:
+            return None, None
+        result = Evaluation(self.session.model, feed or self._feed)
+        for its in totals:
+            result.merge(its)
+        result.check_not_empty()
+        return result.loss, result.accuracy
 
-    def _score(self, feed: Feed, share: range, interruption: Interruption) -> list[Any]:
+    def _score(self, feed: Feed, share: range, interruption: Interruption) -> dict[str, Any]:
+        result = Evaluation(self.session.model, feed)
         with progress_bar("validating", len(share), self._progress) as advance:
 
             def watch(done: int) -> None:
                 interruption.check()
                 advance(done)
 
-            result = measure(self.session, feed, watch=watch, samples=share)
-        return [result.loss, result.accuracy, max(result._metric.terms, 1)]
+            result.add(self.session, share, watch)
+        return result.totals()
 
 
 def checked_callbacks(callbacks: Any) -> list[Callback]:

@@ -19,9 +19,7 @@ from timlcy._support.errors import ArgumentError, DivergedError, FormatError, Sh
 from timlcy._support.log import log
 from timlcy._support.text import listed
 from timlcy._support.types import Array, Floats
-from timlcy._tasks import tasks_of
-from timlcy._tasks.classes import Classes
-from timlcy._tasks.task import Task
+from timlcy._tasks.objective import Objective, objectives_of
 from timlcy._training.fleet import exchange
 from timlcy._training.fleet.alone import Fleet
 from timlcy._training.optimizers import Optimizer
@@ -47,7 +45,7 @@ class Learner:
                 "this model's graph mixes the samples of a batch, so ranks cannot split one. "
                 "Let them average their weights instead."
             )
-        self.tasks, self.frozen, self.clip_norm = tasks_of(session.model), frozen, clip_norm
+        self.tasks, self.frozen, self.clip_norm = objectives_of(session.model), frozen, clip_norm
         self.class_weights = _checked_class_weights(class_weights, self.tasks)
         for task in self.tasks:
             task.check_trainable(self.class_weights)
@@ -211,11 +209,11 @@ def _changing_values(session: Session, setup: TrainingSetup) -> int:
     return sum(math.prod(graph.parameters[name].shape) for name in names)
 
 
-def _checked_class_weights(given: ArrayLike | None, tasks: Sequence[Task]) -> Floats | None:
+def _checked_class_weights(given: ArrayLike | None, tasks: Sequence[Objective]) -> Floats | None:
     if given is None:
         return None
     weights = checks.real_array("class_weights", given).astype(np.float32)
-    has_classes = any(isinstance(task, Classes) for task in tasks)
+    has_classes = any(task.takes_class_weights for task in tasks)
     if not (has_classes and np.all(np.isfinite(weights) & (weights >= 0))):
         raise ArgumentError("class_weights must be finite and at least 0, for an output of classes")
     return weights

@@ -4,19 +4,20 @@ import json
 import os
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from timlcy._cli import options as shared
-from timlcy._cli.printing import as_typed
 from timlcy._support.errors import ArgumentError, DataError
 from timlcy._support.progress import say
-from timlcy._support.text import printable
+from timlcy._support.text import as_typed, printable
 
 if TYPE_CHECKING:
-    from timlcy._cli.answers import Answerer
-    from timlcy._runtime.session import Session
+    from timlcy._tasks.result import Result
+
+    Stream = Callable[[Iterable[object]], Iterator[Result]]
 
 SUMMARY = "Say what a model sees in images: classes, boxes, a label for each pixel, or values."
 USAGE = "MODEL IMAGE... [options]"
@@ -27,13 +28,13 @@ EXAMPLES = """\
   timlcy predict road.timlcy street.png --out maps
   ffmpeg -i video.mp4 -s 640x360 -f rawvideo -pix_fmt rgb24 - |
       timlcy predict mine.timlcy - --frame-size 640x360 --pixel-format rgb24
-  rpicam-vid -n -t 0 --width 640 --height 480 --codec yuv420 -o - |
+  rpicam-vid -n -t 0 --width 640 --height 480 --codec yuv420 --flush -o - |
       timlcy predict mine.timlcy - --frame-size 640x480 --pixel-format yuvj420p"""
 _STDIN = "-"
 
 
 def _frame_size(text: str) -> tuple[int, int]:
-    """Rows and columns, from video's order."""
+    """Parse WIDTHxHEIGHT into rows and columns."""
     if not (match := re.fullmatch(r"([1-9]\d*)[xX]([1-9]\d*)", text)):
         raise ArgumentTypeError(f"expected WIDTHxHEIGHT, as in 640x480; got {text!r}")
     return int(match[2]), int(match[1])
@@ -45,8 +46,10 @@ def add_options(parser: ArgumentParser) -> None:
     add("images", nargs="+", metavar="IMAGE", help="image files, folders of them, or - for frames")
     add("--top", type=int, default=5, metavar="K", help="how many classes to give (default: 5)")
     add("--unknown", action="store_true", help='a taught model puts "unknown" first, where it is')
-    add("--score", type=float, default=0.25, metavar="X", help="a box's least (default: 0.25)")
-    add("--overlap", type=float, default=0.45, metavar="X", help="of two boxes (default: 0.45)")
+    add("--score", type=float, default=0.25, metavar="X", help="least of a box (default: 0.25)")
+    add(
+        "--overlap", type=float, default=0.45, metavar="X", help="most of two boxes (default: 0.45)"
+    )
     add("--out", metavar="DIR", help="for drawn boxes; and label maps and values (default: here)")
     shared.add_classes(parser)
     shared.add_json(parser)
@@ -62,23 +65,16 @@ def add_options(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     from timlcy._cli import load_options
-    from timlcy._cli.answers import ANSWERERS
-    from timlcy._model.lessons import Lessons
-    from timlcy._network import Network
-    from timlcy._support import checks
+    from timlcy._network import network_of
 
-    checks.integer("--top", options.top)
     paths = [] if _reads_frames(options) else _expanded(options.images)
     model = load_options.named_model(options)
-    if Lessons.of(model) or options.unknown:
-        from timlcy._tasks.taught import with_oddness
-
-        model = with_oddness(model)
-    net = Network._of(model, level=3, batch_size=1, **load_options.resources(options))
-    answerer = ANSWERERS[model.task](model, options, paths)
+    net = network_of(model, level=3, batch_size=1, **load_options.resources(options))
+    names = "top", "unknown", "score", "overlap"
+    stream = partial(net.stream, **{name: getattr(options, name) for name in names})
     if paths:
-        return _answer_files(net._session, answerer, paths, options)
-    _answer_frames(net._session, answerer, options)
+        return _answer_files(stream, net.task, paths, options)
+    _answer_frames(stream, options)
     return 0
 
 
@@ -98,56 +94,67 @@ def _reads_frames(options: Namespace) -> bool:
     return True
 
 
-def _answer_frames(session: Session, answerer: Answerer, options: Namespace) -> None:
-    from timlcy._data.images.inputs import ImageInputs
+def _answer_frames(stream: Stream, options: Namespace) -> None:
     from timlcy._data.images.raw_video import read_frames
 
     with open(0, "rb", closefd=False) as stdin:
         frames = read_frames(stdin, options.frame_size, options.pixel_format)
-        for number, frame in enumerate(frames):
-            fill = ImageInputs(session.model, [frame], False, answerer.framed).write
-            with session.outputs_of(1, fill) as outputs:
-                entry = answerer.answer(_STDIN, outputs).entry
-            print(json.dumps({"frame": number, **entry}), flush=True)
+        for number, result in enumerate(stream(frames)):
+            if not number and (advice := result.advice):
+                say(advice)
+            print(json.dumps({"frame": number, **result.to_dict(whole=True)}), flush=True)
 
 
-def _answer_files(
-    session: Session, answerer: Answerer, paths: list[str], options: Namespace
-) -> int:
+def _answer_files(stream: Stream, task: str, paths: list[str], options: Namespace) -> int:
+    """Print each file's result. A damaged file is reported, and the others are still done."""
+    from timlcy._cli.output_names import OutputNames
     from timlcy._data.images.decoding import DamagedImageError
-    from timlcy._data.images.inputs import ImageInputs
+    from timlcy._support.files import replacing
+    from timlcy._tasks.decoder import decoder_class
 
-    model, damaged = session.model, 0
-    with _json_list() if options.json else nullcontext(lambda entry: None) as add_entry:
-        for path in paths:
-            name, fill = as_typed(path), ImageInputs(model, path, False, answerer.framed).write
+    output_names, damaged = cache(lambda: OutputNames(options.out or ".", paths)), 0
+
+    def write_files(path: str, result: Result) -> dict[str, str]:
+        files = result.files(asked=options.out is not None, as_json=options.json)
+        targets = output_names().take(path, [f.suffix for f in files.values()]) if files else []
+        for target, output in zip(targets, files.values()):
+            with replacing(target) as file:
+                output.write(file)
+        return dict(zip(files, map(as_typed, targets)))
+
+    with _json_list(options.json) as add_entry:
+        for number, path in enumerate(paths):
+            name = as_typed(path)
             try:
-                with session.outputs_of(1, fill) as outputs:
-                    answer = answerer.answer(path, outputs)
+                (result,) = stream([path])
+                written = write_files(path, result)
             except DamagedImageError as error:
                 say(f"timlcy: {error}")
-                add_entry({"file": name, **answerer.nothing, "error": str(error)})
+                add_entry({"file": name, **decoder_class(task).empty_entry, "error": str(error)})
                 damaged += 1
                 continue
-            written = {kind: as_typed(file) for kind, file in answer.files.items()}
-            add_entry({"file": name, **answer.entry, **written})
-            if not options.json:
+            if number == damaged and (advice := result.advice):  # The first that was answered.
+                say(advice)
+            if options.json:
+                add_entry({"file": name, **result.to_dict(), **written})
+            else:
                 print(printable(name) + "".join(f"  -> {printable(f)}" for f in written.values()))
-                print(answer.text, flush=True)
+                print(result, flush=True)
     if damaged and len(paths) > 1:
         say(f"timlcy: {damaged} of {len(paths)} images could not be read")
     return int(damaged > 0)
 
 
 @contextmanager
-def _json_list() -> Iterator[Callable[[object], None]]:
-    """Prints each entry as it comes. Whatever ends the work, those so far are one document."""
+def _json_list(is_wanted: bool) -> Iterator[Callable[[object], None]]:
+    """Yield a function that prints an entry at once. However the work ends, the list is closed."""
     opened = False
 
     def add(entry: object) -> None:
         nonlocal opened
-        print((", " if opened else "[") + json.dumps(entry), end="")
-        opened = True
+        if is_wanted:
+            print((", " if opened else "[") + json.dumps(entry), end="")
+            opened = True
 
     try:
         yield add

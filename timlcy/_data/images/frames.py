@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from timlcy import _kernels
 from timlcy._data.images import letterbox
-from timlcy._data.images.preprocessing import Box, Framing, Layout, Preprocessing, Size
+from timlcy._data.images.decoding import BILINEAR, pillow
+from timlcy._data.images.preprocessing import Box, Framing, Layout, Preprocessing, Size, from_frame
 from timlcy._primitives.operand import address_of
 from timlcy._support.types import Array
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 Bytes = NDArray[np.uint8]
 # The shares of red, green and blue in brightness.
@@ -50,6 +54,18 @@ def write_frame(
     region = preprocessing.region(size)
     _resize(planes, size, region, _for_model(channels, preprocessing), preprocessing, target)
     return Framing(region, size)
+
+
+def as_image(frame: Bytes | Yuv420, bgr: bool) -> Image:
+    """A new RGB image of a frame, to draw on or to save."""
+    if not isinstance(frame, Yuv420):
+        pixels = np.atleast_3d(frame)
+        return from_frame(pixels[..., 2::-1] if bgr else pixels).convert("RGB")
+    rows, columns, _ = frame.y.shape
+    planes = [from_frame(plane).resize((columns, rows), BILINEAR) for plane in frame[:3]]
+    matrix = tuple(_rgb_from_yuv((rows, columns), frame.full_range).ravel().tolist())
+    image: Image = pillow().merge("RGB", planes).convert("RGB", matrix)
+    return image
 
 
 def _rgb_from_yuv(size: Size, full_range: bool) -> Array:

@@ -9,8 +9,8 @@ import numpy as np
 
 from timlcy import _kernels
 from timlcy._model.detectors.reading import Coding, Level, Reading, Suppression
-from timlcy._support.errors import DivergedError
 from timlcy._support.types import Array, Floats
+from timlcy._tasks.decoder import not_finite_error
 
 _LARGEST_LOGARITHM = 20
 _PROBED_CELLS = 16  # Nearly all of a detector's logits are negative, so a few show what they are.
@@ -30,7 +30,7 @@ class Found(NamedTuple):
         return Found(self.classes[rows], self.scores[rows], self.boxes[rows])
 
 
-def loops(module: str = "boxes") -> Any:
+def kernels(module: str = "boxes") -> Any:
     return _kernels._compiled(f"{_kernels.isa()}.{module}")
 
 
@@ -43,7 +43,7 @@ def decode(
     parts = [_candidates(reading, level, outputs, image, least) for level in reading.levels]
     found = parts[0] if len(parts) == 1 else Found(*map(np.concatenate, zip(*parts)))
     if not np.isfinite(found.boxes).all():
-        raise _not_finite()
+        raise not_finite_error()
     if rules.votes:
         found = _voted(found, rules, score, overlap)
     return found.picked(survivors(found, rules, overlap))
@@ -54,38 +54,31 @@ def _voted(candidates: Found, rules: Suppression, score: float, overlap: float) 
     sure = candidates.picked(np.flatnonzero(candidates.scores >= np.float32(score)))
     kept = sure.picked(survivors(sure, rules, overlap))
     weights = np.where(candidates.scores >= _LEAST_VOTER, candidates.scores**3, np.float32(0))
-    loops().vote(kept.boxes, kept.classes, candidates.boxes, candidates.classes, weights, _ALIKE)
+    kernels().vote(kept.boxes, kept.classes, candidates.boxes, candidates.classes, weights, _ALIKE)
     return kept
 
 
 def survivors(found: Found, rules: Suppression, overlap: float) -> Array:
     """The rows that are kept, best first. The rules' own overlap comes before the caller's."""
     classes, rows = found.classes, np.argsort(-found.scores, kind="stable")
-    rows = _first_of_each_class(rows, classes, rules.candidates_of_a_class)[: rules.candidates]
+    rows = first_of_each_class(rows, classes, rules.candidates_of_a_class)[: rules.candidates]
     groups = np.zeros(len(rows), np.int32) if rules.across_classes else classes[rows]
     # Boxes beyond their class's limit must not take up the room of others.
     limits_classes = (rules.most_of_a_class or rules.most) < rules.most
     kept = np.empty(len(rows) if limits_classes else min(rules.most, len(rows)), np.int32)
     boxes = found.boxes[rows].clip(0, 1) if rules.clips else found.boxes[rows]
     overlap = overlap if rules.overlap is None else rules.overlap
-    rows = rows[kept[: loops().suppress(boxes, groups, overlap, kept)]]
-    return _first_of_each_class(rows, classes, rules.most_of_a_class)[: rules.most]
+    rows = rows[kept[: kernels().suppress(boxes, groups, overlap, kept)]]
+    return first_of_each_class(rows, classes, rules.most_of_a_class)[: rules.most]
 
 
-def _first_of_each_class(rows: Array, classes: Array, most: int | None) -> Array:
+def first_of_each_class(rows: Array, classes: Array, most: int | None) -> Array:
     if most is None or len(rows) <= most:
         return rows
     order = np.argsort(classes[rows], kind="stable")
     grouped = classes[rows[order]]
     ranks = np.arange(len(rows)) - np.searchsorted(grouped, grouped)
     return rows[np.sort(order[ranks < most])]
-
-
-def _not_finite() -> DivergedError:
-    return DivergedError(
-        "the model's output is not a finite number. Check the preprocessing against what the "
-        "model was trained with; in training, lower the rate."
-    )
 
 
 def _candidates(
@@ -95,7 +88,7 @@ def _candidates(
     objectness = level.objectness.of(outputs, image)[:, 0] if level.objectness else None
     lowest = scores[:: max(len(scores) // _PROBED_CELLS, 1)].min()
     if np.isnan(lowest):
-        raise _not_finite()
+        raise not_finite_error()
     if reading.logits or lowest < 0:
         scores, objectness = sigmoid(scores), None if objectness is None else sigmoid(objectness)
     elif reading.rooted and objectness is not None:
@@ -107,7 +100,7 @@ def _candidates(
         best = scores[cells, classes]
     else:
         best, classes = np.empty(len(scores), np.float32), np.empty(len(scores), np.int32)
-        loops().best_classes(scores, objectness, least, best, classes)
+        kernels().best_classes(scores, objectness, least, best, classes)
         cells = np.flatnonzero(best >= np.float32(least))
         best, classes = best[cells], classes[cells]
     if len(cells) > (cap := reading.suppression.candidates):

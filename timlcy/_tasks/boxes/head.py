@@ -15,6 +15,7 @@ from timlcy._data.images.recipes import with_scaling
 from timlcy._model.detectors import OWN, Detector
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
+from timlcy._model.task_table import TASKS
 from timlcy._storage.sources import Filler
 from timlcy._support.errors import DataError, Error
 from timlcy._support.text import unused_name
@@ -89,7 +90,7 @@ def with_box_head(model: Model, classes: int, sizes: Sizes, keeps_size: bool) ->
 
 def _trunk(model: Model) -> Model:
     """Up to the last of the coarsest maps. Of a detector or a segmenter, before it enlarges one."""
-    is_classifier = model.task in ("classes", "labels")
+    is_classifier = TASKS[model.task].scores_each == "image"
     graph = heads.trunk(model).graph if is_classifier else model.graph
     maps: list[Node] = []
     for node in _maps(graph):
@@ -103,7 +104,7 @@ def _trunk(model: Model) -> Model:
             "Fine-tune an image classifier, such as ResNet-18 or MobileNet."
         )
     last = min(reversed(maps), key=lambda node: math.prod(node.shape[2:]))
-    return heads._bare(model, graph.rebuilt(outputs=[last.name]))
+    return heads.without_labels(model, graph.rebuilt(outputs=[last.name]))
 
 
 def _seeing_all(trunk: Model) -> Model:

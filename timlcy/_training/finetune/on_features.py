@@ -13,12 +13,12 @@ from timlcy._data.feed import DatasetFeed
 from timlcy._data.labelling import Labelling
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
-from timlcy._network import Network
+from timlcy._network import Network, batched_network
 from timlcy._runtime.session import Settings
 from timlcy._storage.sources import Source
 from timlcy._support.text import format_bytes
 from timlcy._support.types import Floats
-from timlcy._tasks import TASKS, task_for
+from timlcy._tasks.objective import objective_class, objective_for
 from timlcy._training import defaults
 from timlcy._training.checkpoint import Checkpoint
 from timlcy._training.finetune.features import Features, Storage
@@ -49,7 +49,7 @@ class FeatureStage:
         self._new_parameters = parameters_from(model.graph, head)
         own = {"epochs": None, "rate": None, "batch_size": None, "callbacks": ()}
         self._options = options if last else replace(options, **own)  # type: ignore[arg-type]
-        self._task = task_for(model, data.train)
+        self._task = objective_for(model, data.train)
         self._class_weights = options.class_weights(model, data.train)
         parts = {"train": data.train, "val": data.val if last else None}
         self._feeds = {
@@ -69,7 +69,7 @@ class FeatureStage:
     @classmethod
     def new_model(cls, source: Model, data: Data, options: Options) -> tuple[Model, Node]:
         """The pretrained model with a fresh head for this data, and that head's first layer."""
-        return TASKS[data.train._task].new_head(source, data.train)
+        return objective_class(data.train._task).new_head(source, data.train)
 
     @property
     def _storage(self) -> Storage:
@@ -94,7 +94,7 @@ class FeatureStage:
 
     def plan_features(self) -> None:
         trunk = self._model.with_graph(self._trunk_graph())
-        self._extractor = defaults.predictor(trunk, **self._options.resources)
+        self._extractor = batched_network(trunk, **self._options.resources)
 
     def plan_head(self) -> Trainer:
         """As it will be if no image is damaged."""

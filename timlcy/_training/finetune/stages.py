@@ -10,8 +10,8 @@ from timlcy._model.model import Model
 from timlcy._network import Network
 from timlcy._planning.plan import LimitTooLowError
 from timlcy._support.text import format_bytes
-from timlcy._tasks import TASKS
-from timlcy._tasks.boxes import Boxes
+from timlcy._tasks.boxes.train import BoxesObjective
+from timlcy._tasks.objective import objective_class
 from timlcy._training import pretrained
 from timlcy._training.checkpoint import Checkpoint
 from timlcy._training.epochs import TrainingRun
@@ -36,11 +36,11 @@ class Finetuning:
             source.store.spill()  # Else each stage would have to count the others' weights.
         self._scale = TargetScale(data, options.ranks) if data.train._task == "values" else None
         data = self._scale.data if self._scale else data
-        self._data, self._options, task = data, options, TASKS[data.train._task]
-        stage = BoxHeadStage if task is Boxes else HeadStage
+        self._data, self._options, task = data, options, objective_class(data.train._task)
+        stage = BoxHeadStage if task is BoxesObjective else HeadStage
         self.model, self._head = stage.new_model(source, data, options)
         # Features will not do if they change from one epoch to the next, or are too large to keep.
-        has_features = task.head_reads_vector or task is Boxes
+        has_features = task.head_reads_vector or task is BoxesObjective
         needs_images = bool(options.unfreeze or options.augment or not has_features)
         self._on_features: FeatureStage | None = None
         self._on_images: TrainingRun | None = None

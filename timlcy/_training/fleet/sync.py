@@ -11,8 +11,6 @@ from timlcy._data.feed import Batch, Feed, Indices, Random
 from timlcy._runtime.training_engine import Targets
 from timlcy._support.files import PathLike
 from timlcy._support.types import Array
-from timlcy._tasks.classes import Classes
-from timlcy._tasks.values import Values
 from timlcy._training.checkpoint import Position
 from timlcy._training.fleet import exchange
 from timlcy._training.fleet.member import Member
@@ -59,9 +57,7 @@ class Sync(Member):
         return _ShareOfBatches(feed, self.rank, self.size)
 
     def share_to_validate(self, learner: Learner, feed: Feed) -> range:
-        """Only a score that is a mean over samples can be put together from the ranks'."""
-        is_a_mean = all(isinstance(task, Classes | Values) for task in learner.tasks)
-        if is_a_mean and feed.count >= _LEAST_TO_VALIDATE * self.size:
+        if feed.count >= _LEAST_TO_VALIDATE * self.size:
             return range(self.rank, feed.count, self.size)
         return range(0 if self.rank else feed.count)
 

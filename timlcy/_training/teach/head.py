@@ -14,7 +14,7 @@ from timlcy._model.model import Model
 from timlcy._model.outputs import Output
 from timlcy._storage.sources import Source
 from timlcy._support.types import Array
-from timlcy._tasks.heads import _append
+from timlcy._tasks.heads import append
 from timlcy._training.teach.discriminant import MOST_DIRECTIONS, Discriminant
 from timlcy.layers import Flatten, Layer, Linear, Multiply, Sigmoid, SoftmaxCost
 from timlcy.layers._activation import Function
@@ -74,7 +74,7 @@ class Head:
 
     def _add(self, layer: Layer, *inputs: str, stem: str | None = None) -> str:
         self._graph.outputs = list(inputs)
-        return _append(self._graph, layer, stem or layer._stem())
+        return append(self._graph, layer, stem or layer._stem())
 
     def _sum_of_squares(self, x: str) -> str:
         return self._add(Reduce("sum", [1]), self._add(Multiply(), x, x))

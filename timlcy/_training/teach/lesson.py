@@ -21,7 +21,8 @@ from timlcy._data.readers.parts import WHOLE, images_under, is_image, tidy
 from timlcy._data.rows import Rows
 from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model
-from timlcy._network import Network
+from timlcy._model.task_table import TASKS
+from timlcy._network import Network, batched_network
 from timlcy._planning.plan import LimitTooLowError
 from timlcy._runtime import allocation
 from timlcy._runtime.session import Session, Settings
@@ -33,9 +34,9 @@ from timlcy._support.log import log
 from timlcy._support.progress import progress_bar
 from timlcy._support.text import listed
 from timlcy._support.types import Floats
-from timlcy._tasks import TASKS, heads
-from timlcy._tasks.taught import with_oddness
-from timlcy._training import defaults, pretrained
+from timlcy._tasks import heads
+from timlcy._tasks.stream import with_oddness
+from timlcy._training import pretrained
 from timlcy._training.teach import discriminant, head
 from timlcy._training.teach.sums import Moments, Sums, check_saved, saved_images
 
@@ -161,7 +162,7 @@ class Lesson:
 
     def _features(self, picks: list[int], progress: bool) -> Rows:
         """They go to a disk, so that the trunk's memory is free before the sums take theirs."""
-        session = defaults.predictor(self._trunk, **self._resources)._session
+        session = batched_network(self._trunk, **self._resources)._session
         self._probe = _probe(session)
         self._check_same_features()
         samples = self._samples._subset(np.array(picks, np.intp))._unlabelled()

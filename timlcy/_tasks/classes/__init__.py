@@ -1,0 +1,1 @@
+"""The task of a classifier: one class for each image."""

@@ -1,0 +1,79 @@
+"""Trains and scores a classifier."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from timlcy._data.classes import places_of
+from timlcy._data.labelling import ClassLabelling, Labelling
+from timlcy._model.lessons import UNKNOWN
+from timlcy._model.task_table import TASKS
+from timlcy._tasks import heads
+from timlcy._tasks.confusion import Confusion
+from timlcy._tasks.cross_entropy import CrossEntropy
+from timlcy.layers import SoftmaxCost
+
+if TYPE_CHECKING:
+    from timlcy._data.dataset import Dataset
+    from timlcy._model.model import Model
+    from timlcy._model.outputs import Output
+    from timlcy._support.types import Array, Floats
+    from timlcy._tasks.metric import Metric, Row
+    from timlcy.layers._base import Node
+
+
+class ClassesMetric(Confusion):
+    def mistake_headings(self) -> list[str]:
+        return ["label", "predicted", "score"]
+
+    def mistakes(self, outputs: list[Floats], labels: Array) -> Iterator[Row]:
+        for scores, true in zip(self.decoder.each_place(outputs), labels.ravel().tolist()):
+            said = int(scores.argmax())
+            is_right = true in (said, self.ignored)
+            yield [] if is_right else [self.name_of(true), self.name_of(said), float(scores[said])]
+
+
+class ClassesObjective(CrossEntropy):
+    name = "classes"
+    head_reads_vector = True
+
+    @classmethod
+    def suits(cls, model: Model, output: Output) -> bool:
+        """A multi-label classifier can be scored on one label an image too."""
+        return TASKS[output.task].scores_each == "image"
+
+    def labelling(self, dataset: Dataset) -> Labelling:
+        known = self.model.classes
+        if self.output.width == 1 and known and known[1:] == [UNKNOWN]:
+            dataset = _as_one_class_or_unknown(dataset, known[0])
+        return ClassLabelling(dataset, known, self.decoder.classes, self.model.ignore_label)
+
+    def metric(self, top: int, labelling: Labelling | None = None) -> Metric:
+        return ClassesMetric(self, labelling, top)
+
+    def useful_top(self, top: int) -> int:
+        return top if top < self.decoder.classes else 1
+
+    @classmethod
+    def new_head(cls, model: Model, dataset: Dataset) -> tuple[Model, Node]:
+        width = len(dataset._classes.names)
+        joined, head = heads.with_linear_head(heads.trunk(model), width, SoftmaxCost())
+        joined.classes, joined.ignore_label = dataset._classes.to_record(), dataset._ignore_label
+        return joined, head
+
+
+def _as_one_class_or_unknown(dataset: Dataset, taught: str) -> Dataset:
+    """Rename all other classes "unknown", which is all that a model of one class can call them."""
+    names = dataset._classes.names
+    if not (good := places_of(names.values(), [taught])):
+        return dataset
+    same = copy.copy(dataset)
+    same._classes = dataset._classes._replace(
+        names={label: name if name in good else UNKNOWN for label, name in names.items()}
+    )
+    return same
+
+
+OBJECTIVE = ClassesObjective

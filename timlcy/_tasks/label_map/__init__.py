@@ -1,0 +1,1 @@
+"""The task of a segmentation network: a class for each pixel."""

@@ -1,0 +1,1 @@
+"""The task of a regression, and of any output whose meaning is not known."""

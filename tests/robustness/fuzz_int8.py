@@ -13,7 +13,6 @@ from timlcy._formats import container, native
 from timlcy._primitives.quantization import Quantization
 from timlcy._storage.narrow import Quantized
 from timlcy._storage.sources import InMemory
-from timlcy.layers._conv import has_integer_weights
 
 
 def scale(random):
@@ -27,7 +26,7 @@ def zero_point(random):
 def model_with_weights(random):
     while True:
         graph = (model := small_model(random)).graph
-        if any(has_integer_weights(graph[name].layer) for name in graph.ancestors(graph.outputs)):
+        if any(graph[name].layer._has_integer_weights for name in graph.ancestors(graph.outputs)):
             return model
 
 
@@ -37,7 +36,7 @@ def annotated_model(random):
     graph, numbers = model.graph, np.random.default_rng(random.getrandbits(32))
     for node in list(graph.nodes.values()):
         weights = None
-        if has_integer_weights(node.layer) and random.random() < 0.9:
+        if node.layer._has_integer_weights and random.random() < 0.9:
             weights, name = random.choice(["symmetric", "asymmetric"]), node.parameters["weight"]
             shape, axis = graph.parameters[name].shape, random.choice([0, 0, 0, 1])
             count = random.choice([1, shape[axis]])

@@ -15,8 +15,9 @@ import numpy as np
 from timlcy._support.types import Array
 from timlcy.layers._activation import _Activation
 from timlcy.layers._arithmetic import Constant, Reduce, Scale, _Combination
+from timlcy.layers._base import Effect
 from timlcy.layers._cost import Softmax
-from timlcy.layers._layout import Concat, Expand, Gather, Slice, Transpose, _Reshaping
+from timlcy.layers._layout import Concat, Expand, Gather, Slice, Transpose
 
 if TYPE_CHECKING:
     from timlcy._model.model import Model
@@ -89,7 +90,7 @@ def computed(
         return _FUNCTIONS[layer._function](x, *constants) if is_linear or not linear else None
     if linear:
         return None
-    if isinstance(layer, _Reshaping):
+    if layer._effect is Effect.RESHAPE:
         return x.reshape(node.shape)
     if isinstance(layer, Expand):
         return np.broadcast_to(x, node.shape)

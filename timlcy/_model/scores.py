@@ -12,19 +12,14 @@ from typing import Any, NamedTuple
 from timlcy._model.graph import Graph
 from timlcy._support.types import Shape
 from timlcy.layers._activation import _Activation
-from timlcy.layers._arithmetic import ArgMax, Reduce, Scale, TopK, _Combination
-from timlcy.layers._base import Node, axis_of
-from timlcy.layers._conv import Conv, Linear
-from timlcy.layers._cost import Softmax, SoftmaxCost, SquaredErrorCost
-from timlcy.layers._dropout import Dropout
-from timlcy.layers._layout import Concat, Gather, Slice, Transpose, _Padding, _Reshaping
-from timlcy.layers._norm import BatchNorm
-from timlcy.layers._pool import GlobalAveragePool, GlobalMaxPool, MaxPool, _Pool
-from timlcy.layers._resize import Resize
+from timlcy.layers._arithmetic import ArgMax, Reduce, _Combination
+from timlcy.layers._base import Effect, Node, axis_of
+from timlcy.layers._cost import Softmax, SoftmaxCost
+from timlcy.layers._layout import Concat, Expand, Transpose
+from timlcy.layers._pool import MaxPool
 
 _PROBABILITIES = ("softmax", "sigmoid")
 _TOTALS = ("total", "inverse", "log_total")
-_SAME_SCORES = (Dropout, Resize, _Pool, GlobalAveragePool, GlobalMaxPool, Slice, Gather, _Padding)
 _NEGLIGIBLE = 1e-3  # Such as the epsilon that keeps a probability from 0.
 _SURE = 5  # Logits that are clipped no closer than this are still logits.
 # What a kind becomes after a function with these constants.
@@ -40,7 +35,7 @@ _STEPS: dict[tuple[Any, ...], str] = {
 
 
 class Trace(NamedTuple):
-    """`kind` is one of these:
+    """What a layer's output means. `kind` is one of these:
 
     logits       the result of a convolution or linear layer
     rectified    a map of those after a ReLU, as SqueezeNet's scores are
@@ -70,7 +65,7 @@ class Trace(NamedTuple):
         return self.kind if self.kind in (*_PROBABILITIES, "indices") else "logits"
 
     def lost(self) -> Trace:
-        """After arithmetic that scores do not survive."""
+        """The trace after arithmetic that scores do not survive."""
         is_derived = self.kind in (*_PROBABILITIES, "indices", "values", *_TOTALS)
         return Trace("values" if is_derived else "other", self.axis, source=self.source)
 
@@ -113,24 +108,24 @@ def _width(x: Trace, shape: Shape) -> int:
 
 def _after(node: Node, names: list[str], inputs: list[Trace], shapes: list[Shape]) -> Trace:
     layer, x, before = node.layer, inputs[0], shapes[0]
-    if isinstance(layer, Conv | Linear):
+    if layer._effect is Effect.MULTIPLY:
         is_expectation = x.kind == "softmax" and node.shape[1] == 1
         return Trace("values" if is_expectation else "logits", 1)
     if isinstance(layer, SoftmaxCost):
         return Trace("softmax", 1)
     if isinstance(layer, Softmax):
         return Trace("log_softmax" if layer.log else "softmax", axis_of(layer.axis, before))
-    if isinstance(layer, SquaredErrorCost | TopK):
-        return Trace("values", x.axis)
     if isinstance(layer, ArgMax):
         is_class = axis_of(layer.axis, before) == x.axis and not layer.smallest
         return Trace("indices" if is_class else "values", x.axis if layer.keep else None)
-    if isinstance(layer, _Reshaping):
-        return _reshaped(x, before, node.shape)
+    if layer._effect is Effect.RESHAPE:
+        return x if before == node.shape else _reshaped(x, before, node.shape)
     if isinstance(layer, Transpose):
         return x if x.axis is None else x._replace(axis=layer.axes.index(x.axis))
     if isinstance(layer, Reduce):
         return _reduced(x, layer, before)._replace(source=names[0])
+    if layer._effect in (Effect.COST, Effect.REDUCE):
+        return Trace("values", x.axis)
     if isinstance(layer, _Activation):
         trace = _activated(x, layer._function, layer._constants(), len(node.shape))
         return trace._replace(source=x.source if x.kind in (*_TOTALS, "values") else names[0])
@@ -145,9 +140,10 @@ def _after(node: Node, names: list[str], inputs: list[Trace], shapes: list[Shape
         return _combined(inputs, layer._operation, len(node.shape) - len(before))
     if isinstance(layer, MaxPool) and x.kind == "rectified" and math.prod(node.shape[2:]) > 1:
         return x.lost()  # The end of a block of a trunk.
-    if isinstance(layer, BatchNorm | Scale):
+    if layer._effect is Effect.AFFINE:
         return x if x.kind == "logits" else x.lost()
-    return x if isinstance(layer, _SAME_SCORES) else x.lost()
+    keeps_scores = layer._effect in (Effect.MOVE, Effect.RESAMPLE) and not isinstance(layer, Expand)
+    return x if keeps_scores else x.lost()
 
 
 def _reshaped(x: Trace, before: Shape, after: Shape) -> Trace:
@@ -224,7 +220,7 @@ def _concatenated(node: Node, names: list[str], inputs: list[Trace], axis: int) 
 def _spelt_out(
     operation: str, names: list[str], inputs: list[Trace], shapes: list[Shape]
 ) -> Trace | None:
-    """The steps that join scores with a number that is the same for all classes."""
+    """Follows a softmax that is spelt out, where scores meet one number for all classes."""
     (x, y), is_own = inputs, inputs[1].source == names[0]
     normalises = (operation, y.kind) in (("divide", "total"), ("multiply", "inverse"))
     if normalises and is_own and x.kind in (*_PROBABILITIES, "exp"):

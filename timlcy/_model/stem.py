@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from timlcy._model.arithmetic import computed, constant_of, per_channel
-from timlcy.layers._dropout import Dropout
-from timlcy.layers._layout import Concat, Gather, Slice, _Padding, _Reshaping
+from timlcy.layers._base import Effect
+from timlcy.layers._layout import Concat, _AlongAxis, _Padding
 from timlcy.layers._norm import BatchNorm
 from timlcy.layers._resize import Resize
 
@@ -72,11 +72,11 @@ def _after(model: Model, node: Node, probes: dict[str, list[Array]], k: int) -> 
         else:
             return None
     x, before = inputs[0], model.graph[node.inputs[0]].shape
-    if isinstance(layer, Dropout | Resize | _Padding):
+    if isinstance(layer, Resize | _Padding):
         return x
-    if isinstance(layer, Slice | Gather | Concat) and x.shape[layer.axis] != before[layer.axis]:
+    if isinstance(layer, _AlongAxis) and x.shape[layer.axis] != before[layer.axis]:
         return x  # It works along the rows or the columns.
-    if isinstance(layer, _Reshaping):
+    if layer._effect is Effect.RESHAPE:
         return _reshaped(x, before, node.shape)
     if isinstance(layer, BatchNorm):
         # Its running statistics are those of the training images. Its weight and bias say nothing.

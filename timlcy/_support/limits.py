@@ -1,6 +1,7 @@
 """Bounds on what a file may ask for. They lie well above real use."""
 
 LAYERS = 20_000
+NODES = 10 * LAYERS  # In a file. Shape arithmetic takes many nodes and makes no layer.
 RANK = 8
 TENSOR_BYTES = 2**31 - 1  # Offsets within a tensor then fit a 32-bit board's integers.
 EXTENT = 2**20  # A window, stride, padding or dilation.

@@ -3,36 +3,87 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from timlcy._primitives import elementwise, movement, reduction
-from timlcy._primitives.views import broadcast_shape
+from timlcy._primitives import elementwise, int8, movement, reduction
+from timlcy._primitives.views import NHWC, broadcast_shape
 from timlcy._support import checks, limits
 from timlcy._support.errors import ShapeError, UnsupportedError
-from timlcy.layers._base import Layer, Parameter, axis_of, channels_of, per_channel
+from timlcy.layers._base import (
+    UNBOUNDED,
+    Bounds,
+    Effect,
+    Layer,
+    Parameter,
+    axis_of,
+    channels_of,
+    per_channel,
+)
 
 if TYPE_CHECKING:
     from timlcy._primitives.builder import Builder
+    from timlcy._primitives.quantization import Quantization
     from timlcy._primitives.views import View
     from timlcy._support.types import Shape
     from timlcy.layers._base import Node
 
+_SIGNS = {"add": 1, "subtract": -1}
+
+
+def combined_bounds(operation: str, a: Bounds, b: Bounds) -> Bounds:
+    """The bounds of an operation's result, from those of its two inputs."""
+    if operation == "select_if":
+        return min(b[0], 0), max(b[1], 0)
+    if operation not in ("add", "subtract", "multiply", "maximum", "minimum"):
+        return UNBOUNDED
+    corners = getattr(np, operation).outer(a, b)
+    return UNBOUNDED if np.isnan(corners).any() else (corners.min(), corners.max())
+
 
 class _Combination(Layer):
+    _effect = Effect.COMBINE
     _arity = None
     _operation: str
 
     def _shape(self, *inputs: Shape) -> Shape:
         return broadcast_shape(inputs)
 
+    def _axes(self, x: Shape) -> set[int]:
+        return set()
+
+    def _axis_after(self, axis: int, x: Shape, y: Shape) -> int:
+        return axis + len(y) - len(x)
+
+    def _on_nchw(self) -> Layer | None:
+        return self
+
+    def _bounds(self, shapes: Sequence[Shape], inputs: Iterator[Bounds]) -> Bounds:
+        if len(shapes) != 2:
+            return UNBOUNDED
+        compares = self._operation in ("greater", "equal")
+        return (0, 1) if compares else combined_bounds(self._operation, *inputs)
+
+    def _has_int8_arithmetic(self, y: Shape, *inputs: Shape) -> bool:
+        return len(inputs) == 2 and self._operation in (*_SIGNS, "multiply")
+
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         result, *others = inputs
         for other in others:
             result = elementwise.binary(builder, self._operation, result, other)
         return result
+
+    def _lower_int8(
+        self, builder: Builder, node: Node, target: Quantization | None, *inputs: View
+    ) -> View | None:
+        if not (target and self._has_int8_arithmetic(node.shape, *(x.shape for x in inputs))):
+            return None
+        a, b = inputs
+        if self._operation == "multiply":
+            return int8.elementwise.multiply(builder, a, b, target)
+        return int8.elementwise.add(builder, a, b, _SIGNS[self._operation], target)
 
 
 class _Join(_Combination):
@@ -69,6 +120,8 @@ class Arithmetic(_Combination):
 class Scale(Layer):
     """x * weight + bias, with one learnt value of each a channel."""
 
+    _effect = Effect.AFFINE
+
     def __init__(self, *, bias: bool = True, name: str | None = None) -> None:
         super().__init__(name=name)
         self.bias = bool(bias)
@@ -77,6 +130,9 @@ class Scale(Layer):
         shape = (channels_of(inputs[0]),)
         weight = {"weight": Parameter(shape, 1.0)}
         return weight | {"bias": Parameter(shape)} if self.bias else weight
+
+    def _axes(self, x: Shape) -> set[int]:
+        return {1}
 
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         return scale_and_shift(builder, node, inputs[0])
@@ -94,6 +150,7 @@ def scale_and_shift(builder: Builder, node: Node, x: View) -> View:
 class Constant(Layer):
     """For importers: a tensor that is the same for every sample, in the role "value"."""
 
+    _effect = Effect.SOURCE
     _arity = 0
 
     def __init__(
@@ -119,6 +176,8 @@ class Constant(Layer):
 class Reduce(Layer):
     """For importers: the sum, mean, max or min over `axes`, which stay with size 1 if `keep`."""
 
+    _effect = Effect.REDUCE
+
     def __init__(
         self, operation: str, axes: Sequence[int], keep: bool = True, *, name: str | None = None
     ) -> None:
@@ -129,14 +188,23 @@ class Reduce(Layer):
 
     def _shape(self, *inputs: Shape) -> Shape:
         (x,) = inputs
-        axes = {axis_of(axis, x) for axis in self.axes}
+        axes = self._axes(x)
         if self.keep:
             return tuple(1 if axis in axes else size for axis, size in enumerate(x))
         return tuple(size for axis, size in enumerate(x) if axis not in axes)
 
+    def _axes(self, x: Shape) -> set[int]:
+        return {axis_of(axis, x) for axis in self.axes}
+
+    def _axis_after(self, axis: int, x: Shape, y: Shape) -> int:
+        return axis if self.keep else axis - sum(other < axis for other in self._axes(x))
+
+    def _on_nchw(self) -> Layer | None:
+        return self._changed(axes=sorted(NHWC[axis] for axis in self.axes)) if self.keep else None
+
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         (x,) = inputs
-        axes = {axis_of(axis, x.shape) for axis in self.axes}
+        axes = self._axes(x.shape)
         if self.operation == "mean":
             y = reduction.reduce(builder, "sum", x, axes, math.prod(node.shape) / x.size)
         else:
@@ -149,6 +217,8 @@ class ArgMax(Layer):
 
     Among equals it is the first, or the `last`. The axis stays, with size 1, if `keep`.
     """
+
+    _effect = Effect.REDUCE
 
     def __init__(
         self,
@@ -168,6 +238,18 @@ class ArgMax(Layer):
         axis = _ranked_axis(self.axis, x)
         return (*x[:axis], *[1] * self.keep, *x[axis + 1 :])
 
+    def _axes(self, x: Shape) -> set[int]:
+        return {axis_of(self.axis, x)}
+
+    def _axis_after(self, axis: int, x: Shape, y: Shape) -> int:
+        return axis - (not self.keep and axis_of(self.axis, x) < axis)
+
+    def _on_nchw(self) -> Layer | None:
+        return self._changed(axis=NHWC[self.axis]) if self.keep else None
+
+    def _bounds(self, shapes: Sequence[Shape], inputs: Iterator[Bounds]) -> Bounds:
+        return 0, shapes[0][self.axis] - 1
+
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         x = builder.keep(inputs[0])
         axis = axis_of(self.axis, x.shape)
@@ -176,6 +258,17 @@ class ArgMax(Layer):
         slope, start = (1, -1) if self.last else (-1, x.shape[axis])
         return elementwise.unary(builder, "affine", best, slope, start).reshape(node.shape)
 
+    def _lower_int8(
+        self, builder: Builder, node: Node, target: Quantization | None, *inputs: View
+    ) -> View | None:
+        """Covers a segmenter's last layer, which often reads the network's largest map."""
+        (x,) = inputs
+        by_channel = len(x.shape) == 4 and axis_of(self.axis, x.shape) == 1
+        if not by_channel or self.smallest or self.last:
+            return None
+        fits = x.shape[1] <= int8.pooling.ArgMax.MOST_CHANNELS
+        return int8.pooling.arg_max(builder, x).reshape(node.shape) if fits else None
+
 
 class TopK(Layer):
     """For importers: the `count` largest values along `axis`, or the `smallest`.
@@ -183,6 +276,7 @@ class TopK(Layer):
     The most extreme comes first, and among equals the earliest. With `positions` it gives theirs.
     """
 
+    _effect = Effect.REDUCE
     _MOST = 512  # Each one takes several passes over the input, and as many ops in the plan.
 
     def __init__(
@@ -207,6 +301,12 @@ class TopK(Layer):
         if self.count > x[axis]:
             raise ShapeError(f"it cannot take {self.count} of the {x[axis]} values on axis {axis}")
         return (*x[:axis], self.count, *x[axis + 1 :])
+
+    def _axes(self, x: Shape) -> set[int]:
+        return {axis_of(self.axis, x)}
+
+    def _bounds(self, shapes: Sequence[Shape], inputs: Iterator[Bounds]) -> Bounds:
+        return (0, shapes[0][self.axis] - 1) if self.positions else UNBOUNDED
 
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         """Take the extreme, strike it out, and go on."""

@@ -1,9 +1,11 @@
-"""The contract of every layer: a shape rule, its parameters, and the primitives that compute it."""
+"""The contract of every layer: its shapes and parameters, what it is, and how it is computed."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from timlcy._storage.sources import Filler, InMemory, Source
@@ -17,6 +19,25 @@ if TYPE_CHECKING:
 
 # A layer's class name and its constructor's arguments are what a .timlcy file records.
 KINDS: dict[str, type[Layer]] = {}
+
+Bounds = tuple[float, float]  # The least and the greatest value.
+UNBOUNDED: Bounds = -math.inf, math.inf
+
+
+class Effect(Enum):
+    """What a layer does to its inputs when it predicts. Passes go by this, and list no layers."""
+
+    SOURCE = auto()  # It has no input.
+    RESHAPE = auto()  # It gives the same values in the same order.
+    MOVE = auto()  # It reorders, picks, repeats, joins or pads values.
+    ELEMENTWISE = auto()  # It applies a function to each value alone.
+    AFFINE = auto()  # It scales and shifts each channel.
+    COMBINE = auto()  # It joins its inputs value by value, which broadcast as in NumPy.
+    RESAMPLE = auto()  # Each output is a blend or a choice of nearby values.
+    REDUCE = auto()  # It sums or ranks whole axes.
+    NORMALISE = auto()  # It scales each value by statistics of the values around it.
+    MULTIPLY = auto()  # It multiplies by a matrix of weights.
+    COST = auto()  # It says how an output is trained.
 
 
 class Parameter(NamedTuple):
@@ -66,7 +87,9 @@ class Layer:
     """Base of all layers. Using one layer object twice shares its weights."""
 
     _arity: ClassVar[int | None] = 1  # None is any number from one up.
-    _rectifies: ClassVar[bool] = False
+    _effect: ClassVar[Effect]
+    _rectifies: ClassVar[bool] = False  # The weights before it start larger, as for a ReLU.
+    _has_integer_weights: ClassVar[bool] = False  # It has kernels that multiply by int8 weights.
 
     def __init_subclass__(cls) -> None:
         if not cls.__name__.startswith("_"):
@@ -100,6 +123,10 @@ class Layer:
     def _from_settings(cls, settings: dict[str, Any]) -> Layer:
         return cls(**settings)
 
+    def _changed(self, **settings: Any) -> Layer:
+        """A copy with these settings replaced."""
+        return self._from_settings(self._settings() | settings)
+
     def _check_arity(self, count: int) -> None:
         if count != (max(count, 1) if self._arity is None else self._arity):
             raise ShapeError(f"it takes {self._arity or 'one or more'} input(s), got {count}")
@@ -115,9 +142,59 @@ class Layer:
         """Whether training changes it by other means than a gradient."""
         return False
 
+    def _axes(self, x: Shape) -> set[int]:
+        """The axes of an input along which it moves, combines or tells apart values.
+
+        Along any other axis, each entry is computed alone and in the same way.
+        """
+        return set(range(len(x)))
+
+    def _axis_after(self, axis: int, x: Shape, y: Shape) -> int:
+        """Where an axis of input x, which is not one of `_axes`, lies in the output y."""
+        return axis
+
+    def _on_nchw(self) -> Layer | None:
+        """For a layer on an NHWC map, the layer that does the same to an NCHW one, if any does."""
+        return None
+
+    def _bounds(self, shapes: Sequence[Shape], inputs: Iterator[Bounds]) -> Bounds:
+        """The bounds of its output, from the shapes and bounds of its inputs."""
+        if self._effect not in (Effect.RESHAPE, Effect.MOVE):
+            return UNBOUNDED
+        lows, highs = zip(*inputs)
+        return min(lows), max(highs)
+
+    @property
+    def _clamp(self) -> Bounds | None:
+        """The bounds to which it clips its input, if that is all that it does."""
+        return None
+
+    @property
+    def _only_selects(self) -> bool:
+        """Whether each output is one of the inputs or 0, so that it needs no scale of its own."""
+        return self._effect in (Effect.RESHAPE, Effect.MOVE)
+
+    @property
+    def _passes_rounding(self) -> bool:
+        """Whether rounding its input is as good as rounding its output."""
+        return bool(self._clamp) or self._only_selects
+
+    def _has_int8_arithmetic(self, y: Shape, *inputs: Shape) -> bool:
+        """Whether it makes new values without weights, and has an int8 kernel for these shapes."""
+        return False
+
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         """Emit the primitives that compute this layer. They bring their own backward passes."""
         raise NotImplementedError
+
+    def _lower_int8(
+        self, builder: Builder, node: Node, target: Quantization | None, *inputs: View
+    ) -> View | None:
+        """Emit the primitives for int8 inputs, or return None to have it computed in float.
+
+        `target` is the scale and zero point of the output, if that is to be int8 too.
+        """
+        return None
 
     def _nominal_bytes(self, shape: Shape, batch: int, level: int) -> tuple[int, int, int]:
         """Forward, backward and parameter bytes as TIML would report them, weights apart."""

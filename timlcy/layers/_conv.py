@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from timlcy._primitives import convolution, movement
+from timlcy._primitives import convolution, int8, movement
 from timlcy._primitives.window import Window
 from timlcy._support import checks
 from timlcy._support.errors import ShapeError
-from timlcy.layers._base import Layer, Parameter, channels_of, require_map
+from timlcy.layers._base import Effect, Layer, Parameter, channels_of, require_map
 
 if TYPE_CHECKING:
     from timlcy._primitives.builder import Builder
+    from timlcy._primitives.quantization import Quantization
     from timlcy._primitives.views import View
     from timlcy._support.types import Shape
     from timlcy.layers._base import Node
@@ -28,6 +29,9 @@ def _weight_and_bias(shape: Shape, fan_in: int, outputs: int, bias: bool) -> dic
 
 class Conv(Layer):
     """Convolution, with weights OIHW. `pad` may also be (top, left, bottom, right)."""
+
+    _effect = Effect.MULTIPLY
+    _has_integer_weights = True
 
     def __init__(
         self,
@@ -70,8 +74,11 @@ class Conv(Layer):
         shape = (self.channels, inputs[0][1] // self.groups, *self.window)
         return _weight_and_bias(shape, math.prod(shape[1:]), self.channels, self.bias)
 
+    def _axes(self, x: Shape) -> set[int]:
+        return {1, 2, 3}
+
     def _unpadded(self, builder: Builder, x: View) -> tuple[View, Window]:
-        """The map from which x was padded with zeros, if it was, and the window for that."""
+        """Folds a border of zeros around x into the window. Returns the inner map and window."""
         x, pad = movement.without_zero_border(builder, x)
         return x, self._window._replace(pad=checks.sides("pad", map(sum, zip(self.pad, pad))))
 
@@ -79,12 +86,27 @@ class Conv(Layer):
         x, window = self._unpadded(builder, inputs[0])
         return convolution.convolve(builder, x, node.shape, node.parameters, window, self.groups)
 
+    def _lower_int8(
+        self, builder: Builder, node: Node, target: Quantization | None, *inputs: View
+    ) -> View | None:
+        if not (node.int8_weights and self._has_integer_weights):
+            return None
+        names, symmetric = node.parameters, node.int8_weights == "symmetric"
+        shape = (self.channels, inputs[0].shape[1] // self.groups, *self.window)
+        filter = convolution.Filter(names["weight"], shape, self.groups, names.get("bias"))
+        if filter.is_depthwise and not target:
+            return None
+        x, window = self._unpadded(builder, inputs[0])
+        return int8.convolution.convolve(builder, x, node.shape, filter, window, symmetric, target)
+
 
 class ConvTranspose(Conv):
     """Transposed convolution, with weights (in, out / groups, rows, columns) as in PyTorch.
 
     `pad` is cut from the output, and `output_pad` is added to its bottom and right.
     """
+
+    _has_integer_weights = False
 
     def __init__(
         self,
@@ -129,6 +151,9 @@ class ConvTranspose(Conv):
 class Linear(Layer):
     """A fully connected layer, with weights (out, in). It flattens its input in NCHW order."""
 
+    _effect = Effect.MULTIPLY
+    _has_integer_weights = True
+
     def __init__(self, width: int, *, bias: bool = True, name: str | None = None) -> None:
         super().__init__(name=name)
         self.width = checks.integer("width", width)
@@ -142,11 +167,22 @@ class Linear(Layer):
         depth = math.prod(inputs[0][1:])
         return _weight_and_bias((self.width, depth), depth, self.width, self.bias)
 
+    def _axes(self, x: Shape) -> set[int]:
+        return set(range(1, len(x)))
+
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         x = movement.before_flattening(builder, inputs[0])
         return convolution.connect_fully(builder, x, self.width, node.parameters)
 
+    def _lower_int8(
+        self, builder: Builder, node: Node, target: Quantization | None, *inputs: View
+    ) -> View | None:
+        if not node.int8_weights:
+            return None
+        x, names = movement.before_flattening(builder, inputs[0]), node.parameters
+        symmetric = node.int8_weights == "symmetric"
+        return int8.convolution.connect_fully(builder, x, self.width, names, symmetric, target)
+
 
 def has_integer_weights(layer: Layer) -> bool:
-    """Whether it has kernels that multiply by int8 weights."""
-    return isinstance(layer, Conv | Linear) and not isinstance(layer, ConvTranspose)
+    return layer._has_integer_weights

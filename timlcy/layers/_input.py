@@ -10,7 +10,7 @@ import numpy as np
 from timlcy._primitives import elementwise, random
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, ShapeError
-from timlcy.layers._base import Layer, Parameter, Tensor
+from timlcy.layers._base import Effect, Layer, Parameter, Tensor
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -29,6 +29,7 @@ class Input(Layer, Tensor):
     the centre. With `channels_last`, the channels of the mean and scale are the last axis.
     """
 
+    _effect = Effect.SOURCE
     _arity = 0
 
     def __init__(

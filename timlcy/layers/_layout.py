@@ -3,27 +3,43 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from timlcy._primitives import movement, resampling
-from timlcy._primitives.views import broadcast_shape
+from timlcy._primitives import int8, movement, resampling
+from timlcy._primitives.views import NHWC, broadcast_shape
 from timlcy._support import checks, limits
 from timlcy._support.errors import ArgumentError, ShapeError
-from timlcy.layers._base import Layer, axis_of, channels_of, require_map
+from timlcy.layers._base import Bounds, Effect, Layer, axis_of, channels_of, require_map
 
 if TYPE_CHECKING:
     from timlcy._primitives.builder import Builder
+    from timlcy._primitives.quantization import Quantization
     from timlcy._primitives.views import View
     from timlcy._support.types import Array, Shape
     from timlcy.layers._base import Node
     from timlcy.layers._conv import Sides
 
+NCHW = (0, 3, 1, 2)  # The transpose that takes an NHWC map to NCHW.
 
-class _Reshaping(Layer):
+
+class _Layout(Layer):
+    """A layer that moves values. Unless a subclass says otherwise, it moves int8 ones alike."""
+
+    _effect = Effect.MOVE
+
+    def _lower_int8(
+        self, builder: Builder, node: Node, target: Quantization | None, *inputs: View
+    ) -> View | None:
+        return self._lower(builder, node, *inputs)
+
+
+class _Reshaping(_Layout):
     """Gives the same values in the same order, perhaps in another shape."""
+
+    _effect = Effect.RESHAPE
 
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         return movement.reshape(builder, inputs[0], node.shape)
@@ -31,6 +47,9 @@ class _Reshaping(Layer):
 
 class Identity(_Reshaping):
     """For importers: another name for a tensor."""
+
+    def _on_nchw(self) -> Layer | None:
+        return self
 
 
 class Flatten(_Reshaping):
@@ -59,7 +78,7 @@ class Reshape(_Reshaping):
         return tuple(sizes)
 
 
-class Transpose(Layer):
+class Transpose(_Layout):
     """For importers: as numpy.transpose."""
 
     def __init__(self, axes: Sequence[int], *, name: str | None = None) -> None:
@@ -72,11 +91,17 @@ class Transpose(Layer):
             raise ShapeError(f"{self.axes} must name each of its {len(x)} axes once")
         return tuple(x[axis] for axis in self.axes)
 
+    def _axes(self, x: Shape) -> set[int]:
+        return set()
+
+    def _axis_after(self, axis: int, x: Shape, y: Shape) -> int:
+        return self.axes.index(axis)
+
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         return inputs[0].transpose(self.axes)
 
 
-class _AlongAxis(Layer):
+class _AlongAxis(_Layout):
     def __init__(self, axis: int = 1, *, name: str | None = None) -> None:
         super().__init__(name=name)
         self.axis = checks.integer("axis", axis, -limits.RANK, limits.RANK)
@@ -84,6 +109,12 @@ class _AlongAxis(Layer):
     def _resized(self, x: Shape, size: int) -> Shape:
         axis = axis_of(self.axis, x)
         return (*x[:axis], size, *x[axis + 1 :])
+
+    def _axes(self, x: Shape) -> set[int]:
+        return {axis_of(self.axis, x)}
+
+    def _on_nchw(self) -> Layer | None:
+        return self._changed(axis=NHWC[self.axis])
 
 
 class Slice(_AlongAxis):
@@ -136,6 +167,11 @@ class Gather(_AlongAxis):
         axis = axis_of(self.axis, x.shape)
         return resampling.pick(builder, x, axis, np.array(self.indices) % x.shape[axis])
 
+    def _lower_int8(
+        self, builder: Builder, node: Node, target: Quantization | None, *inputs: View
+    ) -> View | None:
+        return None
+
 
 class Concat(_AlongAxis):
     """Joins its inputs along `axis`, by default the channels."""
@@ -150,8 +186,13 @@ class Concat(_AlongAxis):
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         return movement.concatenate(builder, inputs, axis_of(self.axis, node.shape), node.shape)
 
+    def _lower_int8(
+        self, builder: Builder, node: Node, target: Quantization | None, *inputs: View
+    ) -> View | None:
+        return self._lower(builder, node, *inputs) if target else None
 
-class Expand(Layer):
+
+class Expand(_Layout):
     """For importers: broadcasts its input against `shape`."""
 
     def __init__(self, shape: Sequence[int], *, name: str | None = None) -> None:
@@ -161,11 +202,17 @@ class Expand(Layer):
     def _shape(self, *inputs: Shape) -> Shape:
         return broadcast_shape([inputs[0], self.shape])
 
+    def _axes(self, x: Shape) -> set[int]:
+        return set()
+
+    def _axis_after(self, axis: int, x: Shape, y: Shape) -> int:
+        return axis + len(y) - len(x)
+
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         return movement.expand(builder, inputs[0], node.shape)
 
 
-class _Padding(Layer):
+class _Padding(_Layout):
     def __init__(self, mode: str, value: float, name: str | None) -> None:
         super().__init__(name=name)
         self.mode = checks.choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
@@ -178,6 +225,18 @@ class _Padding(Layer):
         (x,) = inputs
         return tuple(size + sum(margin) for size, margin in zip(x, self._margins(x)))
 
+    def _axes(self, x: Shape) -> set[int]:
+        return {axis for axis, margin in enumerate(self._margins(x)) if any(margin)}
+
+    def _bounds(self, shapes: Sequence[Shape], inputs: Iterator[Bounds]) -> Bounds:
+        low, high = next(inputs)
+        is_filled = self.mode == "constant"
+        return (min(low, self.value), max(high, self.value)) if is_filled else (low, high)
+
+    @property
+    def _only_selects(self) -> bool:
+        return self.mode != "constant" or self.value == 0
+
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         (x,) = inputs
         margins = self._margins(x.shape)
@@ -187,6 +246,20 @@ class _Padding(Layer):
             if any(margin):
                 x = resampling.pick(builder, x, axis, self._picks(x.shape[axis], margin))
         return x
+
+    def _lower_int8(
+        self, builder: Builder, node: Node, target: Quantization | None, *inputs: View
+    ) -> View | None:
+        if not target:
+            return None
+        x = int8.elementwise.rounded(builder, inputs[0], target)
+        if self.mode == "constant":
+            return self._lower(builder, node, x)
+        margins = self._margins(x.shape)
+        if len(margins) != 4 or any(margins[0] + margins[1]):
+            return None
+        picks = [self._picks(*side)[:, None] for side in zip(x.shape[2:], margins[2:])]
+        return int8.pooling.interpolate(builder, x, [(p, np.ones(p.shape)) for p in picks], target)
 
     def _picks(self, size: int, margin: tuple[int, int]) -> Array:
         """For a mode that repeats the input, the source of each entry along one axis."""
@@ -229,3 +302,7 @@ class PadAxes(_Padding):
         if not len(self.before) == len(self.after) == len(x):
             raise ShapeError(f"it needs padding for each of {len(x)} axes")
         return list(zip(self.before, self.after))
+
+    def _on_nchw(self) -> Layer | None:
+        before, after = ([side[axis] for axis in NCHW] for side in (self.before, self.after))
+        return self._changed(before=before, after=after)

@@ -9,7 +9,7 @@ from timlcy._primitives import elementwise, normalisation, reduction
 from timlcy._support import checks, limits
 from timlcy._support.errors import ShapeError
 from timlcy.layers._arithmetic import scale_and_shift
-from timlcy.layers._base import Layer, Parameter, channels_of, require_map
+from timlcy.layers._base import Effect, Layer, Parameter, channels_of, require_map
 from timlcy.layers._pool import AveragePool
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ class BatchNorm(Layer):
     Without `affine` it has no weight and bias. With `batch_statistics=False` it always uses, and
     never changes, the running ones.
     """
+
+    _effect = Effect.AFFINE
 
     def __init__(
         self,
@@ -53,6 +55,9 @@ class BatchNorm(Layer):
     def _tracks_statistics(self) -> bool:
         return self.batch_statistics
 
+    def _axes(self, x: Shape) -> set[int]:
+        return {1}
+
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         learns = self.batch_statistics and builder.training and node.name not in builder.frozen
         return normalisation.batch_norm(
@@ -63,6 +68,8 @@ class BatchNorm(Layer):
 class InstanceNorm(Layer):
     """Normalises each channel of each sample by its own mean and variance, then scales it."""
 
+    _effect = Effect.NORMALISE
+
     def __init__(self, epsilon: float = 1e-5, *, name: str | None = None) -> None:
         super().__init__(name=name)
         self.epsilon = checks.number("epsilon", epsilon, 0)
@@ -70,6 +77,9 @@ class InstanceNorm(Layer):
     def _parameters(self, *inputs: Shape) -> dict[str, Parameter]:
         shape = (channels_of(inputs[0]),)
         return {"weight": Parameter(shape, 1.0), "bias": Parameter(shape)}
+
+    def _axes(self, x: Shape) -> set[int]:
+        return set(range(1, len(x)))
 
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         (x,) = inputs
@@ -88,6 +98,8 @@ class LRN(Layer):
 
     Nearby are `size` channels or, with `within`, size x size pixels of the same channel.
     """
+
+    _effect = Effect.NORMALISE
 
     def __init__(
         self,
@@ -110,6 +122,9 @@ class LRN(Layer):
         if self.within and self.size % 2 == 0:
             raise ShapeError(f"within a channel the size must be odd, got {self.size}")
         return require_map(inputs[0])
+
+    def _axes(self, x: Shape) -> set[int]:
+        return {2, 3} if self.within else {1}
 
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         x = builder.keep(inputs[0])

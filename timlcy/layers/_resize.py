@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from timlcy._primitives import resampling
+from timlcy._primitives import int8, resampling
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, ShapeError
-from timlcy.layers._base import Layer
+from timlcy.layers._base import Effect, Layer
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from timlcy._primitives.builder import Builder
+    from timlcy._primitives.quantization import Quantization
     from timlcy._primitives.views import View
     from timlcy._support.types import Shape
     from timlcy.layers._base import Node
@@ -39,6 +40,8 @@ class Resize(Layer):
     A size or scale with other than two entries applies to that many last axes. Given both, `size`
     sets the output and `scale` the spacing of its samples.
     """
+
+    _effect = Effect.RESAMPLE
 
     def __init__(
         self,
@@ -91,6 +94,18 @@ class Resize(Layer):
         scaled = (int(precision(s) * precision(n)) for s, n in zip(self.scale, x[-count:]))
         return (*x[:-count], *(self.size or scaled))
 
+    def _axes(self, x: Shape) -> set[int]:
+        return set(range(len(x) - len(self.size or self.scale), len(x)))
+
+    @property
+    def _only_selects(self) -> bool:
+        return self.mode == "nearest"
+
+    def _has_int8_arithmetic(self, y: Shape, *inputs: Shape) -> bool:
+        on_a_map = len(y) == 4 and y[:2] == inputs[0][:2]
+        plain = self.mode != "bicubic" and not self.antialias and set(self.scale[:-2]) <= {1}
+        return on_a_map and plain and len(self.size or self.scale) >= 2
+
     def _lower(self, builder: Builder, node: Node, *inputs: View) -> View:
         (x,) = inputs
         # Last axis first, so that the larger pass of an enlargement moves whole rows.
@@ -99,6 +114,15 @@ class Resize(Layer):
                 taps, weights = self._taps_along(axis, inputs[0].shape, node.shape)
                 x = resampling.resample(builder, x, axis % len(x.shape), taps, weights)
         return x
+
+    def _lower_int8(
+        self, builder: Builder, node: Node, target: Quantization | None, *inputs: View
+    ) -> View | None:
+        (x,) = inputs
+        if not (target and self._has_int8_arithmetic(node.shape, x.shape)):
+            return None
+        taps = [self._taps_along(axis, x.shape, node.shape) for axis in (-2, -1)]
+        return int8.pooling.interpolate(builder, x, taps, target)
 
     def _scale_along(self, axis: int, x: Shape, y: Shape) -> float:
         return self.scale[axis] if self.scale else y[axis] / x[axis]

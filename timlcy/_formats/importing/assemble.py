@@ -14,6 +14,7 @@ from timlcy._formats.importing.memory import spill_if_large
 from timlcy._formats.importing.values import Known, Span
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
+from timlcy._storage.narrow import Quantized
 from timlcy._storage.sources import PIECE, InMemory, Source
 from timlcy._storage.store import Store
 from timlcy._support.errors import MemoryLimitError
@@ -21,7 +22,6 @@ from timlcy._support.system import available_memory
 from timlcy._support.text import unused_name
 from timlcy._support.types import Array, DType, Shape
 from timlcy.layers._base import Node
-from timlcy.layers._conv import has_integer_weights
 from timlcy.layers._layout import Identity
 
 
@@ -63,14 +63,12 @@ def _stored(value: Known, dtype: DType) -> Source:
 
 def _source_of(value: Known) -> Source:
     if value.integers:
-        from timlcy._storage.narrow import Quantized
-
         return Quantized(_stored(value.integers.values, "int8"), *value.integers[1:])
     return _stored(value, "float16" if value.is_float16 else "float32")
 
 
 def _without_roundings(graph: Graph, nodes: list[Node]) -> tuple[list[Node], dict[str, str]]:
-    """A rounding that is its layer's only reader becomes that layer's annotation.
+    """Turns each rounding that is its layer's only reader into that layer's annotation.
 
     Returns the nodes that are left, and for each that went the one that took its place.
     """
@@ -139,7 +137,7 @@ def assemble(draft: Draft, changes: OneSample) -> Model:
             parameters[role] = shared[key]
         layer = changes.layers.get(node.name, node.layer)
         graph.add(layer, [names[name] for name in node.inputs], names[node.name], parameters)
-        multiplies = is_quantized and has_integer_weights(layer)
+        multiplies = is_quantized and layer._has_integer_weights
         weights = _int8_weights(draft.weights[node.name].get("weight")) if multiplies else None
         graph.annotate(names[node.name], node.quantization, weights)
 

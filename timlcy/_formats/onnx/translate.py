@@ -1,4 +1,4 @@
-"""The walk over a file's nodes. It goes on past what is unsupported, to report all of it."""
+"""Walks an ONNX file's nodes, and hands each to its function in `operators`."""
 
 from __future__ import annotations
 
@@ -7,32 +7,21 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from timlcy._formats.importing.refusals import MALFORMED, Refusal, Refusals
 from timlcy._formats.importing.values import FROM_SIZE, Computed, number
+from timlcy._formats.importing.walk import Missing, Walk, any_missing
 from timlcy._formats.onnx import shape_dependence, tensors
 from timlcy._formats.onnx.advice import advice_for
 from timlcy._formats.onnx.draft import OnnxDraft
 from timlcy._formats.onnx.operators import OPERATORS, quantized
 from timlcy._formats.onnx.schema import text
-from timlcy._support import limits
-from timlcy._support.errors import Error, FormatError, UnsupportedError
+from timlcy._support.errors import FormatError, UnsupportedError
 
 STANDARD_DOMAINS = (b"", b"ai.onnx")
 # A later opset may give an operator another meaning under the same attributes, as 13 and 29 did.
 NEWEST_OPSET = 29
-NODES = 10 * limits.LAYERS  # Shape arithmetic takes many nodes and makes no layer.
 _DISCONTINUOUS = {"Floor", "Ceil", "Round", "Cast", "Equal"}
 
 Scope = MutableMapping[bytes, Any]
-
-
-class _Missing:
-    """Stands for a tensor that could not be made. `reason` is given once something reads it."""
-
-    def __init__(self, reason: Refusal | None = None) -> None:
-        self.reason = reason
 
 
 def _reads(node: Any) -> Iterator[bytes]:
@@ -69,82 +58,71 @@ def _kind(node: Any) -> str:
     return domain + text(node.op_type)
 
 
-def _name(node: Any) -> bytes:
-    return bytes(node.name or next(iter(node.output), b""))
-
-
-def _label(node: Any) -> str:
-    return f"{_kind(node)} {text(_name(node))!r}"
-
-
-def _refusal(kind: str, name: bytes, cause: object) -> Refusal:
-    return Refusal(kind, text(name), str(cause), advice_for(kind, str(cause)))
+def _name(node: Any) -> str:
+    return text(node.name or next(iter(node.output), b""))
 
 
 class Translator:
     def __init__(self, draft: OnnxDraft, functions: Sequence[Any], folder: str) -> None:
         self.draft, self.folder = draft, folder
         self.functions = {(f.domain, f.name, f.overload): f for f in functions}
-        self._refusals = Refusals()
-        self._visited = self._depth = 0
+        self._walk = Walk(advice_for)
 
     def initializers(self, graph: Any) -> Scope:
-        scope: Scope = {
-            sparse.values.name: _Missing(
-                _refusal("initializer", sparse.values.name, "it is sparse")
-            )
-            for sparse in graph.sparse_initializer
-        }
+        def missing(name: bytes, cause: object) -> Missing:
+            return Missing(self._walk.refusal("initializer", text(name), cause))
+
+        sparse = (entry.values.name for entry in graph.sparse_initializer)
+        scope: Scope = {name: missing(name, "it is sparse") for name in sparse}
         for tensor in graph.initializer:
             try:
                 scope[tensor.name] = value = tensors.constant(tensor, self.folder)
                 value.learnt = True
             except UnsupportedError as error:
-                scope[tensor.name] = _Missing(_refusal("initializer", tensor.name, error))
+                scope[tensor.name] = missing(tensor.name, error)
         return scope
 
     def outputs(self, nodes: Sequence[Any], names: Sequence[bytes], scope: Scope) -> list[Any]:
         """The values with these names, or one error for everything that stands in the way."""
-        with np.errstate(all="ignore"):
-            values = self._run(nodes, names, scope, {})
-        self._refusals.raise_any()
+        values = self._run(nodes, names, scope, {})
         return [quantized.as_numbers(self.draft, value) for value in values]
 
     def _run(
         self, nodes: Sequence[Any], outputs: Sequence[bytes], scope: Scope, given: Mapping[str, Any]
     ) -> list[Any]:
-        """`given` is the attributes of the function whose body this is."""
-        self._visited += len(nodes) + 1
-        if self._visited > NODES or self._depth > limits.NESTING:
-            raise FormatError(
-                f"it has more than {NODES} nodes, or nests them more than {limits.NESTING} deep"
-            )
-        self._depth += 1
-        nodes = _in_order(nodes, outputs)
-        readers = defaultdict(list, {name: [""] for name in outputs})
-        for node in nodes:
-            for name in _reads(node):
-                readers[name].append(text(node.op_type))
-        for node in nodes:
-            self.draft.scope = text(next(filter(None, node.output), b""))
-            self.draft.needs_exact_result = not _DISCONTINUOUS.isdisjoint(readers[node.output[0]])
-            self.draft.output_count = len(list(filter(None, node.output)))
-            results = self._results(node, scope, given)
-            for index, name in enumerate(node.output):
-                if results is None:
-                    scope[name] = _Missing()
-                elif index >= len(results):
-                    cause = f"output {index + 1} is not supported"
-                    scope[name] = _Missing(_refusal(_kind(node), _name(node), cause))
-                else:
-                    scope[name] = self._named(results[index], name, len(readers[name]))
-        self._depth -= 1
-        return [self._lookup(scope, name) for name in outputs]
+        """Walks a graph. `given` is the attributes of the function whose body it is."""
+        with self._walk.graph(len(nodes)):
+            nodes = _in_order(nodes, outputs)
+            readers = defaultdict(list, {name: [""] for name in outputs})
+            for node in nodes:
+                for name in _reads(node):
+                    readers[name].append(text(node.op_type))
+            for node in nodes:
+                self._visit(node, scope, given, readers)
+            return [self._lookup(scope, name) for name in outputs]
+
+    def _visit(
+        self, node: Any, scope: Scope, given: Mapping[str, Any], readers: Mapping[bytes, list[str]]
+    ) -> None:
+        """Puts a node's outputs into the scope. `readers` has the operators that read each name."""
+        self.draft.scope = text(next(filter(None, node.output), b""))
+        self.draft.needs_exact_result = not _DISCONTINUOUS.isdisjoint(readers[node.output[0]])
+        self.draft.output_count = len(list(filter(None, node.output)))
+        kind, label = _kind(node), _name(node)
+        results = self._walk.node(
+            kind, label, len(node.output), lambda: self._dispatch(node, scope, given)
+        )
+        for index, name in enumerate(node.output):
+            if index < len(results):
+                scope[name] = self._named(results[index], name, len(readers[name]))
+            else:
+                cause = f"output {index + 1} is not supported"
+                scope[name] = Missing(self._walk.refusal(kind, label, cause))
 
     def _named(self, value: Any, name: bytes, uses: int) -> Any:
         if not isinstance(value, Computed):
             return value
-        if self._depth == 1:
+        if self._walk.depth == 1:
             self.draft.names.setdefault(value.name, text(name))
         return value if uses == 1 else replace(value, bias_slot=None)
 
@@ -152,24 +130,9 @@ class Translator:
         if name not in scope:
             raise FormatError(f"nothing provides the tensor {text(name)!r}")
         value = scope[name]
-        if isinstance(value, _Missing) and value.reason:
-            self._refusals.add(value.reason)
+        if isinstance(value, Missing) and value.reason:
+            self._walk.refusals.add(value.reason)
         return value
-
-    def _results(self, node: Any, scope: Scope, given: Mapping[str, Any]) -> Sequence[Any] | None:
-        """The node's outputs, or None if it, or something before it, is unsupported."""
-        try:
-            inputs = [self._lookup(scope, name) if name else None for name in node.input]
-            while inputs and inputs[-1] is None:
-                inputs.pop()
-            return self._dispatch(node, inputs, self._attributes(node, given), scope, given)
-        except UnsupportedError as error:
-            self._refusals.add(_refusal(_kind(node), _name(node), error))
-            return None
-        except Error as error:
-            raise type(error)(f"{_label(node)}: {error}") from None
-        except MALFORMED as error:
-            raise FormatError(f"{_label(node)} is not valid: {error}") from None
 
     def _attributes(self, node: Any, given: Mapping[str, Any]) -> dict[str, Any]:
         attributes = {}
@@ -181,18 +144,15 @@ class Translator:
                 attributes[name] = given[reference]
         return attributes
 
-    def _dispatch(
-        self,
-        node: Any,
-        inputs: list[Any],
-        attributes: dict[str, Any],
-        scope: Scope,
-        given: Mapping[str, Any],
-    ) -> Sequence[Any] | None:
-        kind = _kind(node)
+    def _dispatch(self, node: Any, scope: Scope, given: Mapping[str, Any]) -> Sequence[Any] | None:
+        """The node's outputs, or None if something before it is unsupported."""
+        inputs = [self._lookup(scope, name) if name else None for name in node.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        kind, attributes = _kind(node), self._attributes(node, given)
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
             return self._call(function, inputs, attributes)
-        blocked = any(isinstance(value, _Missing) for value in inputs)
+        blocked = any_missing(inputs)
         if kind == "If":
             return None if blocked else self._branch(inputs[0], attributes, scope, given)
         if kind not in OPERATORS:
@@ -247,7 +207,7 @@ class Translator:
 
 
 def standard_opset(message: Any, default: int) -> int:
-    """That of a model or a function."""
+    """The version of the standard operators that a model or a function uses."""
     versions = (entry.version for entry in message.opset_import if entry.domain in STANDARD_DOMAINS)
     if (version := int(next(versions, default))) > NEWEST_OPSET:
         raise UnsupportedError(

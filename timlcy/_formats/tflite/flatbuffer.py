@@ -13,7 +13,6 @@ from timlcy._support.errors import FormatError, InstallError
 from timlcy._support.types import Array
 
 BOOL, BYTE, USHORT, INT, UINT, ULONG, FLOAT = (struct.Struct(f"<{code}") for code in "?BHiIQf")
-_MOST_TABLES = 10 * limits.LAYERS  # Shape arithmetic takes many operators and makes no layer.
 
 
 class FlatBuffer:
@@ -103,8 +102,8 @@ class Table:
 
     def tables(self, field: int) -> list[Table]:
         start, size = self.extent(field, 4)
-        if size // 4 > _MOST_TABLES:
-            raise FormatError(f"it has a list of {size // 4}, and the limit is {_MOST_TABLES}")
+        if size // 4 > limits.NODES:
+            raise FormatError(f"it has a list of {size // 4}, and the limit is {limits.NODES}")
         offsets = self.array(field, "<u4").tolist()
         return [Table(self._buffer, start + 4 * i + offset) for i, offset in enumerate(offsets)]
 

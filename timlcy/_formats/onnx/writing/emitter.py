@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from timlcy._formats.importing.batch import lengthened_by_batch
 from timlcy._formats.importing.quantized import offset_of
 from timlcy._formats.onnx import schema
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
-from timlcy._planning.int8 import clamp_of, targets_of
+from timlcy._model.passes.batch import lengthened_by_batch
+from timlcy._planning.int8 import targets_of
 from timlcy._primitives.quantization import Quantization
 from timlcy._storage.narrow import Quantized, by_rows
 from timlcy._storage.sources import Source
@@ -47,7 +47,7 @@ class _Unsigned(Source):
 def _rounded_layers(graph: Graph) -> dict[str, Quantization]:
     """Other runtimes use their integer kernels only where a rounding follows at once, or a ReLU."""
     targets = targets_of(graph, ()) if graph.is_quantized else {}
-    clamped = {node.inputs[0] for node in graph.nodes.values() if clamp_of(node.layer)}
+    clamped = {node.inputs[0] for node in graph.nodes.values() if node.layer._clamp}
     return {k: q for k, q in targets.items() if graph[k].quantization or k not in clamped}
 
 

@@ -23,13 +23,13 @@ from timlcy._formats.importing.values import Computed, Known, Value, ints, known
 from timlcy._formats.tflite.draft import LiteDraft
 from timlcy._formats.tflite.operators.layout import pad
 from timlcy._formats.tflite.operators.table import operator
-from timlcy._model.channels_first import NCHW
 from timlcy._primitives.views import NHWC
 from timlcy._support import checks
 from timlcy._support.errors import UnsupportedError
 from timlcy._support.types import Shape
 from timlcy.layers._base import axis_of
 from timlcy.layers._cost import Softmax
+from timlcy.layers._layout import NCHW
 
 _MOST_FACTORS = 64  # Each takes a layer.
 _POOLINGS = {("ADD", 0): "add", ("MAXIMUM", -math.inf): "maximum"}  # By body and initial value.

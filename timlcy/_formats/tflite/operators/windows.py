@@ -17,7 +17,6 @@ from timlcy._formats.importing.values import Known, Value, ints, known
 from timlcy._formats.tflite import tensors
 from timlcy._formats.tflite.draft import LiteDraft
 from timlcy._formats.tflite.operators.table import operator
-from timlcy._model.channels_first import NCHW
 from timlcy._primitives.views import NHWC
 from timlcy._primitives.window import Window
 from timlcy._support import checks
@@ -25,6 +24,7 @@ from timlcy._support.errors import ShapeError, UnsupportedError
 from timlcy._support.types import Shape
 from timlcy.layers._base import Layer
 from timlcy.layers._conv import Conv, ConvTranspose, Linear
+from timlcy.layers._layout import NCHW
 from timlcy.layers._norm import LRN
 from timlcy.layers._pool import AveragePool, MaxPool
 from timlcy.layers._resize import Resize

@@ -1,9 +1,14 @@
+import json
+import threading
+
 import numpy as np
 import pytest
-from pictures import class_folders, label_maps, noisy, save
+from pictures import class_folders, label_maps, noisy, save, small_network
+from support import ROOT
 
 import timlcy
 from timlcy import layers as L
+from timlcy._tasks.evaluation import Evaluation, feed_for
 
 
 def passing_on(shape, *tail):
@@ -97,3 +102,82 @@ def test_a_damaged_image_is_named_once_and_counted(tmp_path, caplog):
 def test_label_maps_need_a_model_for_them(tmp_path):
     with pytest.raises(timlcy.Error, match="has a label for each pixel, but the model gives one"):
         by_colour().evaluate(timlcy.open_data(label_maps(tmp_path)))
+
+
+def _classes(root):
+    return small_network(), class_folders(root)
+
+
+def _label_maps(root):
+    layers = [L.Input((3, 8, 12), 100, 1 / 64), L.Conv(2, 1), L.SoftmaxCost()]
+    return timlcy.Network(layers, seed=0), label_maps(root, 5)
+
+
+def _listed(root, columns, last):
+    class_folders(root, 2)
+    random, images = np.random.default_rng(0), sorted(root.glob("*/*.png"))
+    rows = [f"{path},{columns(random)},{columns(random)}" for path in images]
+    (root / "list.csv").write_text("\n".join(["file,a,b", *rows]))
+    net = timlcy.Network([L.Input((3, 8, 8), 100, 1 / 64), L.Linear(2), last], seed=0)
+    net.classes = ["a", "b"]
+    return net, root / "list.csv"
+
+
+def _labels(root):
+    return _listed(root, lambda random: random.integers(2), L.Sigmoid())
+
+
+def _values(root):
+    return _listed(root, lambda random: 1e4 + random.random(), L.SquaredErrorCost())
+
+
+def _boxes(root):
+    net = timlcy.load(ROOT / "tests" / "files" / "version2_timlcy_detector.timlcy")
+    net.classes = names = [f"thing {k}" for k in range(net._model.task_record.class_count)]
+    root.mkdir()
+    (root / "classes.txt").write_text("\n".join(names))
+    for k, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (6, 32, 32, 3))):
+        found = net.detect(save(root / f"{k}.png", pixels), score=0.02)[0][k % 3 :: 3]
+        boxes = [(names.index(label), *np.reshape(box, (2, 2)) / 32) for label, _, box in found]
+        rows = [[number, *(start + stop) / 2, *(stop - start)] for number, start, stop in boxes]
+        (root / f"{k}.txt").write_text("\n".join(" ".join(map(str, row)) for row in rows))
+    return net, root
+
+
+def _flat(value):
+    if isinstance(value, dict):
+        return [item for pair in value.items() for item in _flat(list(pair))]
+    return [item for part in value for item in _flat(part)] if isinstance(value, list) else [value]
+
+
+@pytest.mark.parametrize("build", [_classes, _labels, _label_maps, _values, _boxes])
+def test_python_gets_the_commands_report_and_parts_merge_to_the_whole(build, cli, tmp_path):
+    net, path = build(tmp_path / "data")
+    net.save("m.timlcy")
+    report = cli(f"evaluate m.timlcy --task {net.task} --json --data", path)
+    data = timlcy.open_data(path, hold_out=0, task=net.task)
+    whole = net.evaluate(data)
+    expected = [pytest.approx(k, rel=1e-4) if isinstance(k, float) else k for k in _flat(report)]
+    assert _flat(whole.to_dict()) == expected
+    assert whole.per_class == whole.to_dict().get("per_class", whole.to_dict().get("per_value"))
+    assert len(whole.per_class) > 0
+
+    feed = feed_for(net._model, data.train)
+    merged = Evaluation(net._model, feed)
+    for share in (range(1), range(1, 1), range(1, feed.count)):
+        part = Evaluation(net._model, feed)
+        part.add(net._session, share)
+        merged.merge(json.loads(json.dumps(part.totals())))
+    assert _flat(merged.to_dict()) == expected
+
+
+def test_it_reports_progress_and_stops_on_a_flag(tmp_path):
+    net, data = small_network(), timlcy.open_data(class_folders(tmp_path / "data"))
+    reports, stop = [], threading.Event()
+    net.evaluate(data, progress=reports.append)
+    assert [(r.done, r.total) for r in reports] == [(k, 15) for k in (0, 4, 8, 12, 15)]
+    with pytest.raises(timlcy.Error, match="stopped"):
+        net.evaluate(
+            data, mistakes=tmp_path / "wrong.csv", progress=lambda _: stop.set(), stop=stop
+        )
+    assert not (tmp_path / "wrong.csv").exists()

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from timlcy._kernels import isa
     from timlcy._network import Network, load
     from timlcy._quantization.quantize import quantize
+    from timlcy._reports.description import inspect
+    from timlcy._reports.machine import info
+    from timlcy._reports.timing import bench
     from timlcy._training.finetune import finetune
     from timlcy._training.optimizers import SGD, Adam
     from timlcy._training.teach import teach
@@ -25,7 +28,10 @@ __all__ = [
     "Error",
     "Network",
     "Trainer",
+    "bench",
     "finetune",
+    "info",
+    "inspect",
     "isa",
     "layers",
     "load",
@@ -45,7 +51,10 @@ _HOMES = {
     "Network": "_network",
     "SGD": "_training.optimizers",
     "Trainer": "_training.trainer",
+    "bench": "_reports.timing",
     "finetune": "_training.finetune",
+    "info": "_reports.machine",
+    "inspect": "_reports.description",
     "isa": "_kernels",
     "load": "_network",
     "open_data": "_data.data",

@@ -7,7 +7,6 @@ from support import assert_close, normal
 import timlcy
 from timlcy import _kernels
 from timlcy import layers as L
-from timlcy._cli.commands import info
 from timlcy._kernels import cores
 
 pytestmark = pytest.mark.arm
@@ -50,7 +49,7 @@ def test_a_chip_is_planned_for_its_fastest_core(tmp_path, monkeypatch):
 
 def test_the_environment_names_a_core(monkeypatch):
     monkeypatch.setenv("TIMLCY_CORE", " Cortex-A7")
-    facts = info.machine()
+    facts = timlcy.info()
     assert (facts["core"], facts["in_order"]) == ("cortex-a7", True)
     monkeypatch.setenv("TIMLCY_CORE", "a7")
     with pytest.raises(timlcy.Error, match=r"TIMLCY_CORE is 'a7'.*cortex-a7"):

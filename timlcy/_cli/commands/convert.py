@@ -29,7 +29,7 @@ def add_options(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     from timlcy import _formats
     from timlcy._cli import load_options
-    from timlcy._network import Network
+    from timlcy._network import network_of
     from timlcy._support.files import check_writable
 
     _formats.check_suffix(options.out)
@@ -38,7 +38,7 @@ def run(options: Namespace) -> None:
         overwriting.check_source(options)
     overwriting.check_lessons(options, overwriting.taught_images(options.model))
     # Planning proves that the model can run, and within the limit.
-    net = Network._of(
+    net = network_of(
         load_options.named_model(options), level=3, batch_size=1, **load_options.resources(options)
     )
     net.save(options.out, dtype=options.dtype)

@@ -71,5 +71,5 @@ def run(options: Namespace) -> None:
         print("  ".join(answer.center(SHAPE[2]) for answer in answers).rstrip())
         result = small.evaluate(test_x, test_labels)
     print(f"\nHeld-out accuracy: {result.accuracy:.3f} on {result.count} new digits.\n")
-    plans = [inspect.plan(inspect.planned(small._model, level, 1)) for level in (1, 2, 3)]
+    plans = timlcy.inspect(small)["levels"]
     print(f"Memory for one image, known before it is allocated\n{inspect.levels_table(plans)}")

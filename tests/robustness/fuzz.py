@@ -108,8 +108,10 @@ def exercise(random, folder, paths):
         inspected = net.clone(level=2)
         check_agreement(inspected, x, outputs)
         inspected.feature_map(random.choice(list(net.layers)))
-    with suppress(timlcy.Error):  # ONNX cannot express everything.
-        net.save(saved := folder / random.choice(["saved.timlcy", "saved.onnx"]))
+    saved = folder / random.choice(["saved.timlcy", "saved.onnx"])
+    # ONNX cannot express everything, but timlcy's own format must hold any network that runs.
+    with suppress(timlcy.Error) if saved.suffix == ".onnx" else no_refusal("to save"):
+        net.save(saved)
         with no_refusal("after saving"), suppress(MemoryError):
             again = timlcy.load(saved, threads=1, memory_limit=MEMORY_LIMIT)
             batch = x[: net._model.input._batch]  # An export that mixes samples takes no other.

@@ -1,11 +1,14 @@
-"""Model files. Each format only turns a file into a Model, or back."""
+"""Model files. Each format only turns a file into a Model, or back.
+
+A format is imported when a file of its kind is met, to spare start-up time.
+"""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from timlcy._formats.suffixes import is_from_hub, is_prototxt, suffix_of
 from timlcy._model.model import Model
 from timlcy._support.errors import ArgumentError
 from timlcy._support.files import PathLike, as_path
@@ -15,10 +18,6 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-def _suffix(path: PathLike) -> str:
-    return os.path.splitext(as_path(path))[1].lower()
-
-
 def read(
     path: PathLike,
     weights: PathLike | None = None,
@@ -26,8 +25,8 @@ def read(
     *,
     constants: Mapping[str, ArrayLike] | None = None,
 ) -> Model:
-    """`constants` fixes the inputs besides the image, by name."""
-    suffix = _suffix(path)
+    """Reads a model of any format. `constants` fixes the inputs besides the image, by name."""
+    suffix = suffix_of(path)
     if constants is not None and not isinstance(constants, Mapping):
         raise ArgumentError(
             f"constants must map the names of inputs to values, got {type(constants).__name__}"
@@ -72,26 +71,14 @@ def read(
     )
 
 
-def is_from_hub(path: PathLike) -> bool:
-    """Whether it is a name as timm spells it, a folder of such a model's files, or one of them."""
-    name = as_path(path)
-    if os.path.isdir(name):
-        return _suffix(name) not in (".timlcy", ".onnx", ".tflite", ".prototxt")
-    return name.startswith(("hf-hub:", "hf_hub:")) or _suffix(name) == ".safetensors"
-
-
-def is_prototxt(path: PathLike) -> bool:
-    return _suffix(path) in (".prototxt", ".pbtxt")
-
-
 def check_suffix(path: PathLike) -> None:
-    if _suffix(path) not in (".timlcy", ".onnx"):
+    if suffix_of(path) not in (".timlcy", ".onnx"):
         raise ArgumentError(f"{path}: a model is saved under a name ending in .timlcy or .onnx")
 
 
 def write(model: Model, path: PathLike) -> None:
     check_suffix(path)
-    if _suffix(path) == ".onnx":
+    if suffix_of(path) == ".onnx":
         from timlcy._formats import onnx
 
         onnx.write(model, path)

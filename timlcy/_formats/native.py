@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from timlcy._formats import container, metadata
 from timlcy._formats.upgrade import MODEL_VERSION, upgraded_model
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
+from timlcy._primitives.quantization import Quantization
+from timlcy._storage.narrow import Quantized
 from timlcy._storage.sources import InMemory, Source
 from timlcy._storage.store import Store
 from timlcy._support import checks
@@ -18,9 +20,6 @@ from timlcy._support.files import PathLike
 from timlcy._support.text import listed
 from timlcy._support.types import ITEM_BYTES
 from timlcy.layers._base import KINDS
-
-if TYPE_CHECKING:
-    from timlcy._storage.narrow import Quantized
 
 _SCALES, _ZERO_POINTS = "{}/scales", "{}/zero_points"  # Of an int8 parameter.
 
@@ -88,8 +87,6 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Source], version: in
 
 
 def _annotate(graph: Graph, name: str, entry: dict[str, Any]) -> None:
-    from timlcy._primitives.quantization import Quantization
-
     grid, weights = entry.get("quantization"), entry.get("int8_weights")
     try:
         quantization = grid and Quantization.checked(*grid)
@@ -101,8 +98,6 @@ def _annotate(graph: Graph, name: str, entry: dict[str, Any]) -> None:
 
 
 def _with_scales(tensors: dict[str, Source], axes: dict[str, int]) -> dict[str, Source]:
-    from timlcy._storage.narrow import Quantized
-
     tensors = dict(tensors)
     for name, axis in axes.items():
         zero_points = tensors.pop(_ZERO_POINTS.format(name), None)

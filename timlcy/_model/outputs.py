@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from timlcy._model.graph import Graph
-from timlcy._model.scores import trace_scores
+from timlcy._model.passes.scores import trace_scores
 from timlcy._model.task_table import RAW, TASKS
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError

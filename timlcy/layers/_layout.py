@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 NCHW = (0, 3, 1, 2)  # The transpose that takes an NHWC map to NCHW.
 
 
-class _Layout(Layer):
+class _Moving(Layer):
     """A layer that moves values. Unless a subclass says otherwise, it moves int8 ones alike."""
 
     _effect = Effect.MOVE
@@ -36,7 +36,7 @@ class _Layout(Layer):
         return self._lower(builder, node, *inputs)
 
 
-class _Reshaping(_Layout):
+class _Reshaping(_Moving):
     """Gives the same values in the same order, perhaps in another shape."""
 
     _effect = Effect.RESHAPE
@@ -78,7 +78,7 @@ class Reshape(_Reshaping):
         return tuple(sizes)
 
 
-class Transpose(_Layout):
+class Transpose(_Moving):
     """For importers: as numpy.transpose."""
 
     def __init__(self, axes: Sequence[int], *, name: str | None = None) -> None:
@@ -101,7 +101,7 @@ class Transpose(_Layout):
         return inputs[0].transpose(self.axes)
 
 
-class _AlongAxis(_Layout):
+class _AlongAxis(_Moving):
     def __init__(self, axis: int = 1, *, name: str | None = None) -> None:
         super().__init__(name=name)
         self.axis = checks.integer("axis", axis, -limits.RANK, limits.RANK)
@@ -192,7 +192,7 @@ class Concat(_AlongAxis):
         return self._lower(builder, node, *inputs) if target else None
 
 
-class Expand(_Layout):
+class Expand(_Moving):
     """For importers: broadcasts its input against `shape`."""
 
     def __init__(self, shape: Sequence[int], *, name: str | None = None) -> None:
@@ -212,7 +212,7 @@ class Expand(_Layout):
         return movement.expand(builder, inputs[0], node.shape)
 
 
-class _Padding(_Layout):
+class _Padding(_Moving):
     def __init__(self, mode: str, value: float, name: str | None) -> None:
         super().__init__(name=name)
         self.mode = checks.choice("mode", mode, ("constant", "reflect", "edge", "wrap"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 
-from timlcy._formats import is_prototxt
 from timlcy._formats.caffe.blobs import read_mean
 from timlcy._formats.caffe.importer import Importer, within
 from timlcy._formats.caffe.inputs import ImageShape, Supplies
@@ -12,6 +11,7 @@ from timlcy._formats.caffe.solver_net import describes_solver, net_of
 from timlcy._formats.caffe.text import locate, parse
 from timlcy._formats.importing import memory
 from timlcy._formats.importing.inputs import Constants
+from timlcy._formats.suffixes import is_prototxt
 from timlcy._model.model import Model
 from timlcy._support.errors import FileError
 from timlcy._support.files import PathLike

@@ -12,7 +12,7 @@ from timlcy._formats.caffe import arithmetic, costs, detections, layout, priors,
 from timlcy._formats.caffe.blobs import Weights
 from timlcy._formats.caffe.conversion import KINDS, Blocked, Conversion, MixesSamples, Net
 from timlcy._formats.caffe.definition import PHASES, layers_in
-from timlcy._formats.caffe.inputs import SOURCES, TRANSFORM, Feed, Supplies
+from timlcy._formats.caffe.inputs import SOURCES, TRANSFORM, InputTop, Supplies
 from timlcy._formats.caffe.text import Message
 from timlcy._formats.importing import inputs, memory
 from timlcy._formats.importing.refusals import Refusal, Refusals
@@ -48,7 +48,7 @@ _LAYER_FIELDS = {
 _ADVICE = "Remove these, or cut the net before them. docs/caffe.md lists what is supported."
 
 
-class _Refusals(Refusals):
+class _CaffeRefusals(Refusals):
     def _worded(self, refusal: Refusal, places: str) -> str:
         kind, feature = refusal.kind, refusal.cause
         what = f"{kind} with {feature}" if feature else f"the layer type {kind}"
@@ -88,7 +88,7 @@ class Importer:
             if not self._training and all("bottom" in layer for layer in self._layers):
                 self._layers = self._select("TRAIN", None)
         self._weights = None if weights is None else Weights(weights)
-        self._refusals = _Refusals()
+        self._refusals = _CaffeRefusals()
 
     def _select(self, phase: str, state: Message | None) -> list[Message]:
         kinds = (*KINDS, *SOURCES, *OBSERVERS)
@@ -104,7 +104,7 @@ class Importer:
         memory.spill_if_large(model.store)
         return model, net
 
-    def _convert(self, supplies: Supplies, mixes_samples: bool) -> tuple[Net, Feed]:
+    def _convert(self, supplies: Supplies, mixes_samples: bool) -> tuple[Net, InputTop]:
         for field in self._definition.unknown(_NET_FIELDS):
             self._refusals.add(Refusal("the net", None, field, _ADVICE))
         if self._weights:
@@ -157,7 +157,7 @@ class Importer:
             raise type(faults[0])(f"{faults[0]}{hint}")
         return net, feed
 
-    def _fix_inputs(self, net: Net, feeds: dict[str, Feed], image: Feed) -> None:
+    def _fix_inputs(self, net: Net, feeds: dict[str, InputTop], image: InputTop) -> None:
         # A data layer may leave its shape open, but never its batch.
         batched = image.declared._replace(shape=(net.batch,))
         for top in (top for top in feeds if top in self._constants):
@@ -169,13 +169,13 @@ class Importer:
                 values = values[:1]
             net.blobs[top] = net.constant(values, net.graph.fresh_name(f"{top}/", net.reserved))
 
-    def _feeds(self) -> tuple[dict[str, Feed], set[str]]:
+    def _feeds(self) -> tuple[dict[str, InputTop], set[str]]:
         """The data layers' tops that the net computes on, and those that are only labels."""
         tops, used = {}, set()
         for layer in self._layers:
             kind, bottoms = layer.text("type"), layer.texts("bottom")
             if kind in SOURCES:
-                tops.update({top: Feed(layer, i) for i, top in enumerate(layer.texts("top"))})
+                tops.update({top: InputTop(layer, i) for i, top in enumerate(layer.texts("top"))})
             elif kind.upper().endswith("LOSS"):
                 used.update(bottoms[:1])
             elif kind not in OBSERVERS:
@@ -247,7 +247,7 @@ class Importer:
         nodes = [net.blobs.get(top) for top in waiting if not (net.losses and top in measured)]
         return [node for node in nodes if node]
 
-    def _model(self, net: Net, feed: Feed) -> Model:
+    def _model(self, net: Net, feed: InputTop) -> Model:
         outputs = net.losses if self._training else self._outputs(net)
         if net.ending:
             read = net.ending.outputs

@@ -47,7 +47,7 @@ class Supplies(NamedTuple):
     mean_from: Callable[[str], Floats | None]  # Reads a mean file.
 
 
-class Feed(NamedTuple):
+class InputTop(NamedTuple):
     """One top of a layer in SOURCES."""
 
     definition: Message

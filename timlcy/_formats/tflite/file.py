@@ -95,7 +95,7 @@ class AppendedFiles:
         self._methods = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
         self._errors = zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError
         try:
-            self._zip = zipfile.ZipFile(_Stream(file))
+            self._zip = zipfile.ZipFile(_ZipSource(file))
             self.names = self._zip.namelist()
         except FormatError:
             raise
@@ -119,7 +119,7 @@ class AppendedFiles:
         return content.decode("utf-8-sig", "replace")
 
 
-class _Stream(io.RawIOBase):
+class _ZipSource(io.RawIOBase):
     """A ModelFile for zipfile, whose only large read is that of the archive's directory."""
 
     def __init__(self, file: ModelFile) -> None:

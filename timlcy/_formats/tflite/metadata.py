@@ -12,7 +12,7 @@ from timlcy._formats.tflite.contents import Contents
 from timlcy._formats.tflite.file import AppendedFiles
 from timlcy._formats.tflite.flatbuffer import BYTE, FlatBuffer, Table
 from timlcy._model import class_names, pixels
-from timlcy._model.detectors import Detector
+from timlcy._model.detectors import Detector, ultralytics
 from timlcy._model.model import Model
 from timlcy._support import documents, limits
 from timlcy._support.errors import FormatError
@@ -38,8 +38,6 @@ def apply(model: Model, contents: Contents, image: int, sources: Sequence[int | 
 
     files = AppendedFiles(contents.file)
     if name := next((name for name in _ULTRALYTICS if name in files.names), None):
-        from timlcy._model.detectors import ultralytics
-
         ultralytics.apply_metadata(model, _record(files.text(name), name))
     lists = {place: name for place, entry in enumerate(outputs) if (name := _label_file(entry))}
     if model.classes or not lists:

@@ -62,7 +62,7 @@ def open_model(
 def name_classes(model: Model, names: list[str], source: object) -> None:
     """Give the model these names, or refuse a list for other classes. `source` holds the list."""
     count, detector = model.class_count(model.scored_output()), Detector.of(model)
-    fitted = class_names.fitted(names, count, detector.reading.first_class if detector else 0)
+    fitted = class_names.fitted(names, count, detector.format.first_class if detector else 0)
     if not fitted:
         raise ArgumentError(
             f"{source} lists {len(names)} classes, from {names[0]!r} to {names[-1]!r}, but the "

@@ -136,7 +136,7 @@ class Interpreter:
 
     def _output_shapes(self) -> list[Shape]:
         model, samples = self._net._model, self._shapes[self._image][0]
-        if (detector := Detector.of(model)) and detector.listing:
+        if (detector := Detector.of(model)) and detector.file_outputs:
             return [(samples, *shape) for shape in self._net.output_shapes]
         runs, shapes = samples // model.graph.input.shape[0], [y.shape for y in model.outputs]
         return [shape and (runs * shape[0], *shape[1:]) for shape in shapes]

@@ -11,8 +11,9 @@ from onnx_support import File
 
 import timlcy
 from timlcy import _cli
-from timlcy._model.detectors import adopt_suppression
-from timlcy._model.detectors.reading import Columns, Level, Reading, Suppression
+from timlcy._model.detectors import attach
+from timlcy._model.detectors.box_format import BoxFormat, Columns, Level, Suppression
+from timlcy._model.detectors.layouts.embedded import described
 from timlcy._tasks.boxes.decoding import kernels
 
 Image = pytest.importorskip("PIL.Image")
@@ -57,10 +58,10 @@ def yolov8_numbers(classes, strides=STRIDES):
 
 
 @pytest.mark.parametrize("classes, strides", [(1, STRIDES), (3, (16, 32)), (80, (8, 16, 32, 64))])
-@pytest.mark.parametrize("in_shares", [False, True])
-def test_yolov8(tmp_path, classes, strides, in_shares):
+@pytest.mark.parametrize("normalised", [False, True])
+def test_yolov8(tmp_path, classes, strides, normalised):
     y, rows = yolov8_numbers(classes, strides)
-    y[0, :4] /= np.array(SIZE[::-1] * 2)[:, None] if in_shares else 1
+    y[0, :4] /= np.array(SIZE[::-1] * 2)[:, None] if normalised else 1
     check(timlcy.load(giving(tmp_path, y), detector="yolov8"), rows)
 
 
@@ -179,11 +180,11 @@ def test_an_importer_describes_a_graphs_own_suppression(tmp_path):
     random = np.random.default_rng(0)
     anchors, offsets = decoded(random, 40), random.normal(size=(40, 4))
     scores = sparse_scores(random, 40, 4)
-    net = timlcy.load(giving(tmp_path, offsets[None, :, [1, 0, 3, 2]], scores[None]))
+    net = timlcy.load(giving(tmp_path, offsets[None, :, [1, 0, 3, 2]], scores[None]), std=1)
     level = Level(Columns(1, 40, 4).part(1), Columns(0, 40, 4), anchors=anchors)
-    reading = Reading([level], "offsets", SIZE, y_first=True, variances=(0.1, 0.1, 0.2, 0.2))
+    form = BoxFormat([level], "offsets", SIZE, y_first=True, variances=(0.1, 0.1, 0.2, 0.2))
     rules = Suppression(score=0.3, overlap=0.1, most=9, every_class=True)
-    adopt_suppression(net._model, reading._replace(first_class=1, suppression=rules))
+    attach(net._model, described(form._replace(first_class=1, suppression=rules)))
     rows = [
         [k, s[k], *about(*(a[:2] + 0.1 * d[:2] * a[2:]), *(a[2:] * np.exp(0.2 * d[2:])))]
         for a, d, s in zip(anchors, offsets, scores)
@@ -217,11 +218,11 @@ def test_the_kernels(isa, count):
         alike = (groups == group) & [iou(box, other) > 0.2 for other in boxes]
         np.testing.assert_allclose(ours, np.average(boxes[alike], 0, weights[alike]), 1e-5, 1e-5)
 
-    scores, sure = sparse_scores(random, count, 5), np.float32(random.random(count))
+    scores, sure = np.float32(random.normal(-2, 2, (count, 5))), np.float32(random.random(count))
     for layout in (scores, np.asfortranarray(scores)):
         largest = np.empty(count, np.float32)
         kernels().best_classes(layout, sure, 0.3, largest, kept)
-        np.testing.assert_array_equal(largest, scores.max(1) * sure * (sure >= 0.3))
+        np.testing.assert_array_equal(largest, np.where(sure >= 0.3, scores.max(1), -np.inf))
         np.testing.assert_array_equal(kept[sure >= 0.3], scores.argmax(1)[sure >= 0.3])
 
 

@@ -109,4 +109,4 @@ def test_ultraface_is_as_the_reference_in_each_format():
     ],
 )
 def test_the_families_that_fit(path, shape, families):
-    assert detectors.fitting(timlcy.load(real(path), input_shape=shape)._model.graph) == families
+    assert detectors.fitting(timlcy.load(real(path), input_shape=shape)._model) == families

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from argparse import ArgumentParser, ArgumentTypeError
 
+from timlcy._model.family_table import FAMILIES
 from timlcy._model.task_table import TASKS
-from timlcy._support.types import DETECTORS
 
 BUILT_IN = "lenet, cifar10_quick, alexnet, vgg16, squeezenet, mobilenet_v2, resnet18, scene"
 FILES = "hf-hub:timm/NAME, or a .timlcy, .tflite, .onnx or .prototxt file"
@@ -59,9 +59,9 @@ def add_model(parser: ArgumentParser, kinds: str = FILES) -> None:
     add("--task", choices=TASKS, help="what the output or the labels mean, where it does not show")
     add(
         "--detector",
-        choices=DETECTORS,
+        choices=FAMILIES,
         metavar="NAME",
-        help=f"a detector's family: {', '.join(DETECTORS)}",
+        help=f"a detector's family: {', '.join(FAMILIES)}",
     )
     add(
         "--constant",

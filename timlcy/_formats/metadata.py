@@ -65,4 +65,4 @@ def apply(model: Model, content: Mapping[str, Any], tensors: Mapping[str, Source
             prefix = f"{key}/"
             own = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
             kind = getattr(import_module(module), name)
-            model.task_record = kind.from_json(model.graph, content[key], own)
+            model.task_record = kind.from_json(model, content[key], own)

@@ -1,7 +1,6 @@
 """The loops of detection. They run outside the plan, since the number of boxes varies."""
 
 from libc.stdint cimport int32_t
-from libc.string cimport memcpy
 
 ctypedef Py_ssize_t Int
 
@@ -12,43 +11,45 @@ cdef void* start_of(array, str dtype, tuple shape, bint dense=True) except? NULL
     return <void*><size_t>array.__array_interface__["data"][0]
 
 
-def best_classes(scores, objectness, float least, best, classes):
-    """For each row of scores, the largest, times any objectness, and its first column.
+cdef inline int32_t in_order(int32_t bits) noexcept nogil:
+    """Turns a float's bits into an integer of the same rank, and that back into the bits."""
+    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
-    Scores are at most 1, so a row whose objectness is below `least` need not be read, and gets 0.
+
+def best_classes(scores, objectness, float least, best, classes):
+    """For each row of scores, write the largest to `best` and its first column to `classes`.
+
+    A row whose objectness is below `least` is not read, and its largest counts as minus infinity.
     """
     cdef Int cell, column, cells = scores.shape[0], columns = scores.shape[1]
     cdef Int down = scores.strides[0] // 4, across = scores.strides[1] // 4, step = 0
-    # Floats from 0 up are in the order of their bits, which ARMv7 compares several times faster.
+    # ARMv7 compares integers several times faster than floats.
     cdef const int32_t* bits = <int32_t*>start_of(scores, "float32", (cells, columns), False)
     cdef int32_t* most = <int32_t*>start_of(best, "float32", (cells,))
     cdef int32_t* top = <int32_t*>start_of(classes, "int32", (cells,))
     cdef const float* factors = NULL
-    cdef int32_t score
-    cdef float value
+    cdef int32_t score, lowest = in_order(-0x800000)  # Minus infinity.
     if objectness is not None:
         factors = <float*>start_of(objectness, "float32", (cells,), False)
         step = objectness.strides[0] // 4
     with nogil:
         for cell in range(cells):
-            most[cell], top[cell] = 0, 0
-        if down < across:  # Read them in the order in which they lie.
+            most[cell], top[cell] = lowest, 0
+        if down < across and not factors:  # Read them in the order in which they lie.
             for column in range(columns):
                 for cell in range(cells):
-                    score = bits[cell * down + column * across]
+                    score = in_order(bits[cell * down + column * across])
                     if score > most[cell]:
                         most[cell], top[cell] = score, <int32_t>column
         else:
             for cell in range(cells):
                 if not (factors and factors[cell * step] < least):
                     for column in range(columns):
-                        score = bits[cell * down + column * across]
+                        score = in_order(bits[cell * down + column * across])
                         if score > most[cell]:
                             most[cell], top[cell] = score, <int32_t>column
-        for cell in range(cells if factors else 0):
-            memcpy(&value, most + cell, 4)
-            value *= 0 if factors[cell * step] < least else factors[cell * step]
-            memcpy(most + cell, &value, 4)
+        for cell in range(cells):
+            most[cell] = in_order(most[cell])
 
 
 cdef inline double area(const float* box) noexcept nogil:

@@ -9,6 +9,7 @@ from timlcy._model.task_record import TaskRecord
 
 if TYPE_CHECKING:
     from timlcy._model.graph import Graph
+    from timlcy._model.model import Model
     from timlcy._storage.sources import Source
 
 UNKNOWN = "unknown"  # The answer for an image whose oddness is above 1.
@@ -34,8 +35,9 @@ class Lessons(TaskRecord):
 
     @classmethod
     def from_json(
-        cls, graph: Graph, content: Mapping[str, Any], tensors: Mapping[str, Source]
+        cls, model: Model, content: Mapping[str, Any], tensors: Mapping[str, Source]
     ) -> Lessons:
+        graph = model.graph
         oddness = content["oddness"] and graph[content["oddness"]].name
         return cls(graph[content["features"]].name, oddness, content["reading"], tensors)
 

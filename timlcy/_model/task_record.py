@@ -34,7 +34,7 @@ class TaskRecord:
 
     @classmethod
     def from_json(
-        cls, graph: Graph, content: Mapping[str, Any], tensors: Mapping[str, Source]
+        cls, model: Model, content: Mapping[str, Any], tensors: Mapping[str, Source]
     ) -> TaskRecord:
         raise NotImplementedError
 

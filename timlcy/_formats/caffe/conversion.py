@@ -52,11 +52,11 @@ class MixesSamples(Exception):
     """The net must be built again, at the batch size that it declares."""
 
 
-class Ending(NamedTuple):
+class EmbeddedNms(NamedTuple):
     """What is left of a DetectionOutput."""
 
     outputs: list[str]  # The boxes and the scores.
-    adopt: Callable[[Model], None]  # Makes the finished model a detector.
+    attach: Callable[[Model], None]  # Makes the finished model a detector.
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Net:
     losses: list[str] = field(default_factory=list)
     targets: set[str] = field(default_factory=set)  # The labels that losses read.
     ignored_labels: set[int | None] = field(default_factory=set)
-    ending: Ending | None = None
+    nms: EmbeddedNms | None = None
 
     def phase_of(self, layer: Message) -> str:
         return layer.choice("phase", PHASES, self.phase)

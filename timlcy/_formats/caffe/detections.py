@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from timlcy._formats.caffe.conversion import Conversion, Ending, Net, converts
+from timlcy._formats.caffe.conversion import Conversion, EmbeddedNms, Net, converts
 from timlcy._formats.caffe.text import Message
 from timlcy._formats.importing.values import reserve
 from timlcy._model import pixels
@@ -18,7 +18,7 @@ from timlcy.layers._arithmetic import Constant
 from timlcy.layers._layout import Concat, Reshape, _Reshaping
 
 if TYPE_CHECKING:
-    from timlcy._model.detectors.reading import Suppression
+    from timlcy._model.detectors.box_format import Suppression
     from timlcy._model.model import Model
 
 _CODE_TYPES = ("", "CORNER", "CENTER_SIZE", "CORNER_SIZE")
@@ -33,9 +33,10 @@ _CODE_TYPES = ("", "CORNER", "CENTER_SIZE", "CORNER_SIZE")
     bottoms=(3, 4),  # A fourth is the image, to draw on.
 )
 def _detection_output(layer: Conversion) -> None:
-    from timlcy._model.detectors import adopt_suppression
-    from timlcy._model.detectors.outputs import Outputs
-    from timlcy._model.detectors.reading import Coding, Columns, Level, Reading
+    from timlcy._model.detectors import attach
+    from timlcy._model.detectors.box_format import BoxFormat, Coding, Columns, Level
+    from timlcy._model.detectors.layouts.embedded import described
+    from timlcy._model.detectors.outputs import input_size
 
     settings, net = layer.settings, layer.net
     classes, background = (
@@ -45,7 +46,7 @@ def _detection_output(layer: Conversion) -> None:
     rules = _rules(settings)
     if 0 < background < classes - 1:
         raise UnsupportedError("a background_label_id between other classes")
-    if net.ending or net.training:
+    if net.nms or net.training:
         raise UnsupportedError("a solver" if net.training else "another before it")
     if len(layer.bottoms) == 4 and layer.bottom(3) != net.graph.input.name:
         raise UnsupportedError("a fourth bottom that is not the image")
@@ -72,15 +73,15 @@ def _detection_output(layer: Conversion) -> None:
         boxes = layer.combine("add", boxes, layer.constant(corners))
     layer.finish(Reshape((0, cells, classes)), layer.bottom(1))
 
-    size, first = Outputs(net.graph).size, int(background == 0)
+    size, first = input_size(net.graph), int(background == 0)
     anchors = np.concatenate([corners[:, :2] + sizes / 2, sizes], 1) * (size[::-1] * 2)
     scores = Columns(1, cells, classes).part(first, -1 if 0 < background == classes - 1 else None)
     level = Level(scores, Columns(0, cells, 4), anchors=anchors if coding == "offsets" else None)
-    reading = Reading(
+    form = BoxFormat(
         [level],
         coding,
         size,
-        in_shares=coding == "corners",
+        normalised=coding == "corners",
         variances=(x, y, w, h),
         first_class=first,
         suppression=rules,
@@ -88,18 +89,18 @@ def _detection_output(layer: Conversion) -> None:
     transform = layer.definition.block("transform_param")
     preprocessing = _preprocessing(transform)
 
-    def adopt(model: Model) -> None:
-        adopt_suppression(model, reading)
+    def make_detector(model: Model) -> None:
+        attach(model, described(form))
         if model.input._channels == 3:  # SSD's data layer decodes its images with OpenCV.
             model.preprocessing["bgr"] = True
         if preprocessing and not model.graph.input.parameters and model.input.scale == (1,):
             pixels.take_normalisation(model, **preprocessing)
 
-    net.ending = Ending([boxes, layer.results[0]], adopt)
+    net.nms = EmbeddedNms([boxes, layer.results[0]], make_detector)
 
 
 def _rules(settings: Message) -> Suppression:
-    from timlcy._model.detectors.reading import Suppression
+    from timlcy._model.detectors.box_format import Suppression
 
     nms = settings.block("nms_param")
     refused = [

@@ -249,8 +249,8 @@ class Importer:
 
     def _model(self, net: Net, feed: InputTop) -> Model:
         outputs = net.losses if self._training else self._outputs(net)
-        if net.ending:
-            read = net.ending.outputs
+        if net.nms:
+            read = net.nms.outputs
             if any(read[1] in node.inputs for node in net.graph.nodes.values()):
                 raise UnsupportedError(f"a layer reads the top of DetectionOutput. {_ADVICE}")
             outputs = [*read, *(name for name in outputs if name not in read)]
@@ -278,8 +278,8 @@ class Importer:
         is_bgr = feed.is_bgr or (feed.has_bgr_mean and not self._training)
         if is_bgr and (self._weights or has_mean_by_channel(model)):
             model.preprocessing["bgr"] = True
-        if net.ending:
-            net.ending.adopt(model)
+        if net.nms:
+            net.nms.attach(model)
         return model
 
 

@@ -15,6 +15,7 @@ from timlcy._formats.onnx import schema, suppression, tensors
 from timlcy._formats.onnx.draft import OnnxDraft
 from timlcy._formats.onnx.record import Record
 from timlcy._formats.onnx.schema import text
+from timlcy._formats.onnx.selection import Selection
 from timlcy._formats.onnx.translate import Translator, standard_opset
 from timlcy._model import pixels
 from timlcy._model.detectors import ultralytics
@@ -82,7 +83,7 @@ class _Import:
         self.message, self.graph, self.folder = message, message.graph, folder
         self.record, self.constants = Record(message), constants
         self.metadata = {text(entry.key): text(entry.value) for entry in message.metadata_props}
-        self.ending = suppression.ending_of(self.graph, folder)
+        self.nms = suppression.embedded_nms(self.graph, folder)
         # An input that is also an initializer has that as its default.
         defaults = {tensor.name for tensor in self.graph.initializer}
         defaults |= {sparse.values.name for sparse in self.graph.sparse_initializer}
@@ -99,6 +100,7 @@ class _Import:
         (self.image,) = left
         self.fixed = {name: entry for name, entry in declared.items() if entry is not self.image}
         (self.input_name,) = declared.keys() - self.fixed.keys()
+        self.selection = None if self.nms else Selection.of(self.graph, self.input_name, folder)
         self.dtype = self.image.dtype
         if self.dtype.kind != "f" and self.dtype.itemsize > 2 and not self._is_cast_to_float():
             raise UnsupportedError(
@@ -154,9 +156,11 @@ class _Import:
         if not self.record.present:
             pixels.settle(model, self.dtype)
             _apply_image_metadata(model, self.metadata)
-        if self.ending:
+        if self.nms:
             suppression.remark_on_scale(self.constants)
-            self.ending.adopt(model, draft.limits, draft.producer)
+            self.nms.attach(model, draft.limits, draft.producer)
+        elif self.selection:
+            self.selection.cut.attach(model)
         ultralytics.apply_metadata(model, self.metadata)
         return model
 
@@ -183,9 +187,15 @@ class _Import:
         draft.graph.annotate(x.name, start.quantization)
         draft.names[x.name] = text(self.input_name)
 
-        ending = self.ending
-        names = ending.outputs if ending else [entry.name for entry in self.graph.output]
-        values = translator.outputs(start.nodes, names + (ending.limits if ending else []), scope)
+        names, more = [entry.name for entry in self.graph.output], []
+        if self.nms:
+            names, more = self.nms.outputs, self.nms.limits
+        elif self.selection:
+            names, more = self.selection.cut.outputs, [self.selection.cut.ranked]
+        values = translator.outputs(start.nodes, names + more, scope)
+        if self.selection and not self.selection.passes_trial(translator, values, scope):
+            self.selection = None
+            return self._draft(samples)
         draft.limits = values[len(names) :]
         for name, value in zip(names, values):
             if not isinstance(value, Value):

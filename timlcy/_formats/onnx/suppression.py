@@ -35,7 +35,7 @@ _MOST_RESCALINGS = 4
 _ADVICE = "Export the detector without its suppression of overlaps."
 
 
-def ending_of(graph: Any, folder: str) -> Ending | None:
+def embedded_nms(graph: Any, folder: str) -> EmbeddedNms | None:
     found = [node for node in graph.node if node.op_type == b"NonMaxSuppression"]
     if len(found) != 1 or len(found[0].input) < 2 or not found[0].output:
         return None
@@ -45,7 +45,7 @@ def ending_of(graph: Any, folder: str) -> Ending | None:
             after.update(node.output)
             tail.append(node)
     is_used = any(entry.name in after for entry in graph.output)
-    return Ending(graph, found[0], tail, folder) if is_used else None
+    return EmbeddedNms(graph, found[0], tail, folder) if is_used else None
 
 
 def remark_on_scale(constants: Mapping[str, Any]) -> None:
@@ -57,7 +57,7 @@ def remark_on_scale(constants: Mapping[str, Any]) -> None:
         )
 
 
-class Ending:
+class EmbeddedNms:
     def __init__(self, graph: Any, node: Any, tail: Sequence[Any], folder: str) -> None:
         self._graph, self._node, self._tail = graph, node, tail
         self._wiring = wiring = Wiring(graph, folder)
@@ -67,7 +67,8 @@ class Ending:
         self._unshifted = self._before_shift(node.input[0]) if classes else None
         boxes, scores, self._least = self._before_threshold(self._unshifted or node.input[0])
         # What the graph gives instead.
-        self.outputs: list[bytes] = [boxes, scores, *classes]
+        self._extras = self._further_columns(scores) if classes else []
+        self.outputs: list[bytes] = [boxes, scores, *classes, *self._extras]
         self.limits: list[bytes] = [name for name in node.input[2:5] if name]
 
     def _picked_classes(self) -> list[bytes]:
@@ -86,6 +87,16 @@ class Ending:
                 elif node.op_type in _REPORTING:
                     wanted.update(node.input)
         return found[:1]
+
+    def _further_columns(self, scores: bytes) -> list[bytes]:
+        """Ultralytics' keypoints or masks' weights, which follow the scores; and any prototypes."""
+        best = self._maker(scores, b"ReduceMax")
+        split = best and self._maker(best.input[0], b"Split")
+        read = {name for node in self._graph.node for name in node.input}
+        if not split or len(split.output) != 3 or split.output[2] not in read:
+            return []
+        picked = {name for node in self._tail for name in node.output}
+        return [split.output[2], *(y.name for y in self._graph.output if y.name not in picked)]
 
     def _before_shift(self, boxes: bytes) -> bytes | None:
         """YOLO's exporters move each class's boxes far apart, and then suppress all as one."""
@@ -173,11 +184,12 @@ class Ending:
                 return stop
         return math.inf
 
-    def adopt(self, model: Model, limits: Sequence[Value], producer: str) -> None:
+    def attach(self, model: Model, limits: Sequence[Value], producer: str) -> None:
         """The model has `outputs`, and `limits` are the values of those names."""
-        from timlcy._model.detectors import adopt_suppression
-        from timlcy._model.detectors.outputs import Outputs
-        from timlcy._model.detectors.reading import Columns, Level, Reading, Suppression
+        from timlcy._model.detectors import attach
+        from timlcy._model.detectors.box_format import BoxFormat, Columns, Level, Suppression
+        from timlcy._model.detectors.layouts.embedded import described, with_extras
+        from timlcy._model.detectors.outputs import input_size
 
         graph, given = model.graph, dict(zip(self.limits, limits))
         if len(graph.input.shape) != 4:
@@ -214,19 +226,22 @@ class Ending:
         else:
             rules = rules._replace(most_of_a_class=min(each, rules.most))
         by_centres = any(a.name == b"center_point_box" and a.i for a in self._node.attribute)
-        reading = Reading(
+        form = BoxFormat(
             [level],
             "centres" if by_centres else "corners",
-            Outputs(graph).size,
-            in_shares=None,
+            input_size(graph),
+            normalised=None,
             # The operator does not care which comes first, and TensorFlow puts y there.
             y_first=not by_centres and (producer in _TENSORFLOW or model.input.channels_last),
-            guesses_order=not by_centres,
+            order_is_open=not by_centres,
             first_class=first,
             suppression=rules._replace(most=checks.integer("the most boxes", int(most))),
             class_count=count,
         )
-        adopt_suppression(model, reading)
+        if self._extras:
+            width = graph[graph.outputs[3]].shape[-1]
+            form = with_extras(form, Columns(3, cells, width), model)
+        attach(model, described(form))
 
 
 def _class_count(graph: Graph, name: str) -> int:

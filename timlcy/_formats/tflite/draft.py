@@ -8,7 +8,7 @@ from timlcy._formats.importing.draft import Draft
 from timlcy._formats.tflite.contents import Contents, Tensor
 
 if TYPE_CHECKING:
-    from timlcy._formats.tflite.operators.detection import Ending
+    from timlcy._formats.tflite.operators.detection import EmbeddedNms
 
 
 class LiteDraft(Draft):
@@ -19,4 +19,4 @@ class LiteDraft(Draft):
         self.fix_input_size()
         self.inputs: list[Tensor | None] = []
         self.outputs: list[Tensor] = []
-        self.ending: Ending | None = None
+        self.nms: EmbeddedNms | None = None

@@ -43,7 +43,7 @@ def apply(model: Model, contents: Contents, image: int, sources: Sequence[int | 
     if model.classes or not lists:
         return
     if detector := Detector.of(model):
-        _name_classes(model, files, next(iter(lists.values())), detector.reading.classes)
+        _name_classes(model, files, next(iter(lists.values())), detector.format.classes)
     for output, source in zip(model.outputs, sources):
         if source in lists and not detector and output == model.main_output(guessing=True):
             _name_classes(model, files, lists[source], model.class_count(output))

@@ -11,7 +11,7 @@ from timlcy._formats.importing import batch, inputs, memory
 from timlcy._formats.importing.assemble import assemble
 from timlcy._formats.importing.quantized import quantization_of
 from timlcy._formats.importing.values import Computed, Value, known
-from timlcy._formats.tflite import metadata, tensors
+from timlcy._formats.tflite import metadata, selection, tensors
 from timlcy._formats.tflite.advice import advice_for
 from timlcy._formats.tflite.contents import Contents, Tensor, opened
 from timlcy._formats.tflite.draft import LiteDraft
@@ -87,6 +87,7 @@ class _Import:
             raise UnsupportedError(f"it has {inputs.several(left)}. {inputs.how_to_fix(left)}")
         (self.image,) = left
         self.tensor = self.tensors[self.declared.index(self.image)]
+        self.cut = selection.cut_of(graph, graph.inputs[self.declared.index(self.image)])
         first, *rest = self._shape(input_shape)
         self.shape = (samples or first, *rest)
 
@@ -122,11 +123,13 @@ class _Import:
         elif self.tensor.signature[0] < 0 or not all(graph[y].shape for y in graph.outputs):
             graph.mixes_samples = batch.single_sample_mixes(graph)
         model = assemble(draft, changes)
-        if draft.ending:
+        if draft.nms:
             order = [
                 y.role if isinstance(y, Listed) else places.index(i) for i, y in enumerate(results)
             ]
-            draft.ending.adopt(model, order)
+            draft.nms.attach(model, order)
+        elif self.cut:
+            self.cut.attach(model)
         pixels.settle(model, self.image.dtype)
         metadata.apply(model, self.contents, self.declared.index(self.image), places)
         return model
@@ -142,16 +145,25 @@ class _Import:
             )
             for entry, tensor in zip(self.declared, self.tensors)
         ]
-        return draft, Translator(draft).outputs(self.graph, values)
+        if not (cut := self.cut):
+            return draft, Translator(draft).outputs(self.graph, values)
+        results = Translator(draft).outputs(
+            self.graph._replace(outputs=(*cut.outputs, cut.ranked)), values
+        )
+        if selection.passes_trial(cut, draft, self.graph, results):
+            return draft, results[:-1]
+        self.cut = None
+        return self._draft()
 
     def _add_outputs(self, draft: LiteDraft, results: Sequence[Any]) -> list[int | None]:
         """Adds the outputs, the post-processing's inputs first. Returns their file positions."""
         places: list[int | None] = []
-        if draft.ending:
+        if draft.nms:
             places += [None, None]
-            _add_output(draft, draft.ending.offsets, "offsets")
-            _add_output(draft, draft.ending.scores, "scores")
-        for place, (index, value) in enumerate(zip(self.graph.outputs, results)):
+            _add_output(draft, draft.nms.offsets, "offsets")
+            _add_output(draft, draft.nms.scores, "scores")
+        indices = self.cut.outputs if self.cut else self.graph.outputs
+        for place, (index, value) in enumerate(zip(indices, results)):
             name = self.graph.tensors[index].name or "output"
             if isinstance(value, Complex):
                 raise UnsupportedError(f"output {name!r} is complex. Give its magnitude.")

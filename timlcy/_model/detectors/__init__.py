@@ -1,88 +1,73 @@
-"""The families of detectors: how each takes its images, and where its boxes are.
-
-A `Detector`'s settings are JSON values: the "family", and what else that one's layout needs
-to know. To add a family, add a row here, and a layout to `layouts` if none fits.
-"""
+"""A detector's task record, and giving a model a family. The families are in `family_table`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from timlcy._model.detectors import endings, layouts
-from timlcy._model.detectors.listing import Listing
+from timlcy._model.detectors import conventions
+from timlcy._model.detectors.box_format import BoxFormat
+from timlcy._model.detectors.file_outputs import FileOutputs, file_outputs_from
 from timlcy._model.detectors.outputs import Outputs
-from timlcy._model.detectors.reading import Reading
+from timlcy._model.family_table import ALL_FAMILIES, EMBEDDED, FAMILIES
 from timlcy._model.task_record import TaskRecord
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, FormatError
-from timlcy._support.types import DETECTORS
 
 if TYPE_CHECKING:
     from timlcy._model.graph import Graph
     from timlcy._model.model import Model
     from timlcy._storage.sources import Source
+    from timlcy._storage.store import Store
 
-Record = Mapping[str, Any]
-OWN = "timlcy"  # The family of the heads that `finetune` makes.
-
-
-class Family(NamedTuple):
-    layout: Callable[[Outputs, Record], Reading | None]  # None, if the outputs are not its own.
-    preprocessing: Mapping[str, Any] = {}  # The mean and the std are in the model's channel order.
-
-
-_YOLO = {"fit": "centre", "pad": 114, "mean": [0], "std": [255]}
-_PIXELS = {"bgr": True, "fit": "top_left", "mean": [0], "std": [1]}
-_RGB = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]}
-_BGR = {"bgr": True} | {key: values[::-1] for key, values in _RGB.items()}
-
-FAMILIES = {
-    "yolov5": Family(layouts.yolov5, _YOLO),
-    "yolov8": Family(layouts.yolov8, _YOLO),
-    "yolox": Family(layouts.yolox, _PIXELS | {"pad": 114}),
-    "nanodet": Family(layouts.nanodet, _BGR | {"fit": "centre", "pad": 0}),
-    "picodet": Family(layouts.picodet, _RGB),
-    "yunet": Family(layouts.yunet, _PIXELS | {"pad": 0}),
-    "ultraface": Family(layouts.ultraface, {"mean": [127], "std": [128]}),
-    OWN: Family(layouts.own),
-    endings.FAMILY: Family(endings.layout),
-}
+Settings = Mapping[str, Any]
+# With these, the model has been told how it takes its pixels, and its family changes only the fit.
+_BEFORE_FAMILY = ("user", "metadata", "type", "graph")
+_COLOURS, _FRAMING = ("mean", "std", "bgr"), ("resize", "crop", "fit", "pad")
 
 
 class Detector(TaskRecord):
-    """A detector's task record: its family, and where the boxes lie in this graph's outputs."""
+    """A detector's task record: its family, and where the boxes lie in this graph's outputs.
+
+    `settings` are JSON values: the "family", and all that was settled from the graph's weights when
+    the record was first made. So a later copy, or a saved file, is read in the same way.
+    """
 
     key, task = "detector", "boxes"
 
-    def __init__(self, graph: Graph, settings: Record) -> None:
-        self.settings, self.family = settings, settings["family"]
-        if self.family not in FAMILIES:
+    def __init__(self, graph: Graph, settings: Settings, store: Store | None = None) -> None:
+        """`store` has the weights, which are needed only while something is left to settle."""
+        self.family, outputs = settings["family"], Outputs(graph, store)
+        if self.family not in ALL_FAMILIES:
             raise FormatError(
                 f"this timlcy knows no detector of the family {self.family!r}; upgrade it"
             )
-        reading = FAMILIES[self.family].layout(Outputs(graph), settings)
-        if not reading:
+        if not (form := layout(outputs, settings)):
             raise ArgumentError(
-                f"{_subject(graph)} are not those of {self.family}. {advice(graph)}"
+                f"{_subject(graph)} are not those of {self.family}. {_advice(outputs)}"
             )
-        self.reading, self.class_count = reading, reading.classes
-        # What `predict` gives, for a file that lists its boxes.
-        self.listing = Listing(**settings["listing"]) if "listing" in settings else None
+        if "conventions" not in settings:
+            settings = {**settings, **conventions.settled(form, outputs)}
+        self.settings = settings
+        self.format = conventions.applied(form, settings)
+        self.class_count = self.format.classes
+        # What `predict` gives, where the end of the file's graph was cut off.
+        self.file_outputs: FileOutputs | None = file_outputs_from(settings, self.format, graph)
 
     @classmethod
     def required(cls, model: Model) -> Detector:
         """The model's record. For a model that is no detector, the error names what would fit."""
         if detector := cls.of(model):
             return detector
-        graph = model.graph
-        raise ArgumentError(f"{_subject(graph)} do not say how to read boxes. {advice(graph)}")
+        advice = _advice(Outputs(model.graph, model.store))
+        raise ArgumentError(f"{_subject(model.graph)} do not say how to read boxes. {advice}")
 
     @classmethod
-    def from_json(cls, graph: Graph, content: Record, tensors: Mapping[str, Source]) -> Detector:
-        return cls(graph, content)
+    def from_json(cls, model: Model, content: Settings, tensors: Mapping[str, Source]) -> Detector:
+        return cls(model.graph, content, model.store)
 
-    def to_json(self) -> Record:
+    def to_json(self) -> Settings:
         return self.settings
 
     def carried_over(self, old: Graph, new: Graph) -> Detector | None:
@@ -92,27 +77,35 @@ class Detector(TaskRecord):
         return Detector(new, self.settings) if is_same else None
 
 
-def adopt_suppression(model: Model, reading: Reading, listing: Listing | None = None) -> None:
-    """Make the model a detector whose graph ended in its own suppression; see `endings`."""
-    model.task_record = Detector(model.graph, endings.settings(reading, listing))
+def layout(outputs: Outputs, settings: Settings) -> BoxFormat | None:
+    """How the outputs are read as those of the settings' family, or None if they are not."""
+    module, name = ALL_FAMILIES[settings["family"]].layout.split(".")
+    found: BoxFormat | None = getattr(import_module(f"{__name__}.layouts.{module}"), name)(
+        outputs, settings
+    )
+    return found
 
 
-def fitting(graph: Graph) -> list[str]:
-    """The families whose outputs have these shapes."""
-    outputs = Outputs(graph)
-    return [
-        name
-        for name in DETECTORS
-        if min(outputs.size) > 1 and FAMILIES[name].layout(outputs, {"family": name})
-    ]
+def fitting(model: Model) -> list[str]:
+    """The families whose whole layout this model's outputs have."""
+    return _fitting(Outputs(model.graph, model.store))
 
 
-def advice(graph: Graph) -> str:
+def _fitting(outputs: Outputs) -> list[str]:
+    if min(outputs.size) == 1:
+        return []
+    forms = {name: layout(outputs, {"family": name}) for name in FAMILIES}
+    names = [name for name, form in forms.items() if form and conventions.is_likely(form, outputs)]
+    # Of "yolov8" and "yolov8-seg", the second says more.
+    return [name for name in names if not any(other.startswith(f"{name}-") for other in names)]
+
+
+def _advice(outputs: Outputs) -> str:
     """Families that share a layout take other colours, so it is never guessed between them."""
-    if names := fitting(graph):
+    if outputs.has_weights and (names := _fitting(outputs)):
         return f"They fit {' and '.join(names)}: name the family with detector= (--detector)."
     return (
-        f"They fit no family that timlcy knows: {', '.join(DETECTORS)}. Use Network.predict, and "
+        f"They fit no family that timlcy knows: {', '.join(FAMILIES)}. Use Network.predict, and "
         "read them as the model's makers say, or train a detector with `timlcy finetune`."
     )
 
@@ -122,20 +115,28 @@ def _subject(graph: Graph) -> str:
     return f"this model's outputs, of shape {shapes},"
 
 
+def attach(model: Model, settings: Settings) -> Detector:
+    """Make the model a detector with these settings."""
+    model.task_record = detector = Detector(model.graph, settings, model.store)
+    model.graph = model.graph.in_float(conventions.crushing_scores(detector.format, model.graph))
+    return detector
+
+
 def set_family(model: Model, name: str, **settings: Any) -> None:
     """Read the model as one of this family, and give it the family's preprocessing."""
-    detector = Detector.of(model)
-    if detector and detector.family == name:
+    detector, family = Detector.of(model), FAMILIES[checks.choice("detector", name, FAMILIES)]
+    if detector and name in (detector.family, detector.family.partition("-")[0]):
         return  # What was saved with it holds.
-    usual = dict(FAMILIES[checks.choice("detector", name, DETECTORS)].preprocessing)
     # A graph that says where its boxes are still does not say how it takes its images.
-    if not detector or detector.family != endings.FAMILY:
-        model.task_record = detector = Detector(model.graph, {"family": name, **settings})
-    if detector.reading.stretches:
-        del usual["fit"], usual["pad"]
-    if model.input.scale != (1,) or model.graph.input.parameters:  # The user chose its colours.
-        usual = {key: usual[key] for key in ("fit", "pad") if key in usual}
-        usual["bgr"] = model.preprocessing.get("bgr", False)
-    else:
-        model.scaling_basis = "family"
-    model.preprocessing = usual
+    if not detector or detector.family != EMBEDDED:
+        detector = attach(model, {"family": name, **settings})
+    has_own_scaling = model.input.scale != (1,) or model.graph.input.parameters
+    colours = {k: v for k, v in model.preprocessing.items() if k in _COLOURS}
+    if model.scaling_basis not in _BEFORE_FAMILY and not has_own_scaling:
+        colours, model.scaling_basis = dict(family.colours), "family"
+    elif model.scaling_basis in ("type", "graph") and family.colours.get("bgr"):
+        colours["bgr"] = True  # Neither shows the order of the colours.
+    others = {k: v for k, v in model.preprocessing.items() if k not in (*_COLOURS, *_FRAMING)}
+    model.preprocessing = (
+        others | colours | ({} if detector.format.stretches else {**family.framing})
+    )

@@ -6,15 +6,16 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from timlcy._model import detectors, pixels
-from timlcy._model.detectors.outputs import Outputs
+from timlcy._model.detectors.outputs import Outputs, input_size
 from timlcy._support import documents
+from timlcy._support.log import log
 from timlcy._support.types import Shape
 
 if TYPE_CHECKING:
     from timlcy._model.model import Model
 
-# The boxes of "obb" are turned by an angle, and would be wrong without it.
-_WITH_UPRIGHT_BOXES = ("detect", "segment", "pose")
+# By task. The boxes of "obb" are turned by an angle, and would be wrong without it.
+_FAMILIES = {"detect": "yolov8", "segment": "yolov8-seg", "pose": "yolov8-pose"}
 
 
 def apply_metadata(model: Model, metadata: Mapping[str, Any]) -> None:
@@ -25,7 +26,7 @@ def apply_metadata(model: Model, metadata: Mapping[str, Any]) -> None:
     # YOLOv5's own exporter names no task, and its classifiers take ImageNet's mean and std.
     if metadata.get("task", "classify") == "classify" and _is_classifier(model, len(names)):
         _make_classifier(model, names, pixels.UNIT if "task" in metadata else pixels.TORCH)
-    elif metadata.get("task", "detect") in _WITH_UPRIGHT_BOXES:
+    elif metadata.get("task", "detect") in tuple(_FAMILIES):
         _make_detector(model, names, metadata)
     if "task" in metadata and model.scaling_basis == "unknown":
         pixels.take_normalisation(model, **pixels.UNIT.settings())
@@ -37,7 +38,7 @@ def _is_classifier(model: Model, classes: int) -> bool:
 
 def _make_classifier(model: Model, names: list[str], recipe: pixels.Recipe) -> None:
     """It takes the largest square from the middle of a picture."""
-    size = Outputs(model.graph).size
+    size = input_size(model.graph)
     if model.scaling_basis in ("unknown", "range"):
         model.preprocessing.pop("bgr", None)
         pixels.take_normalisation(model, **recipe.settings())
@@ -46,17 +47,24 @@ def _make_classifier(model: Model, names: list[str], recipe: pixels.Recipe) -> N
 
 
 def _make_detector(model: Model, names: list[str], metadata: Mapping[str, Any]) -> None:
-    if detector := detectors.Detector.of(model):  # It ends in its own suppression.
+    task = metadata.get("task", "detect")
+    if detector := detectors.Detector.of(model):  # Its graph picks its own boxes.
         if detector.class_count == len(names):
             detectors.set_family(model, "yolov8")
             model.classes = names
+        if task != "detect" and not (detector.format.points or detector.format.prototypes):
+            log.warning("This export gives only its boxes. For all, export it with nms=False.")
         return
+    settings = {"classes": len(names)}
+    match _value(metadata.get("kpt_shape")):
+        case [int(), int(width)]:
+            settings["point_width"] = width
     # Only the newer exporter names a task, and it gives even its YOLOv5 the newer layout.
-    families = ("yolov8", "yolov5") if "task" in metadata else ("yolov5", "yolov8")
-    outputs = Outputs(model.graph)
+    families = (_FAMILIES[task], "yolov8", "yolov5") if "task" in metadata else ("yolov5", "yolov8")
+    outputs = Outputs(model.graph, model.store)
     for family in families:
-        if detectors.FAMILIES[family].layout(outputs, {"classes": len(names)}):
-            detectors.set_family(model, family, classes=len(names))
+        if detectors.layout(outputs, {"family": family, **settings}):
+            detectors.set_family(model, family, **settings)
             model.classes = names
             return
 

@@ -12,7 +12,8 @@ import numpy as np
 from timlcy._data.boxes.dataset import CLASS, CORNERS, BoxDataset
 from timlcy._data.images.preprocessing import Preprocessing, Size
 from timlcy._data.images.recipes import with_scaling
-from timlcy._model.detectors import OWN, Detector
+from timlcy._model.detectors import Detector
+from timlcy._model.family_table import OWN
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
 from timlcy._model.task_table import TASKS

@@ -1,4 +1,4 @@
-"""Finds the boxes in a picture, and draws them."""
+"""Finds the boxes in a picture, with any keypoints and masks, and draws them."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ from timlcy._model.detectors import Detector
 from timlcy._support.errors import UnsupportedError
 from timlcy._support.text_table import table
 from timlcy._tasks import drawing
-from timlcy._tasks.boxes.decoding import Found, decode
-from timlcy._tasks.boxes.listing import listed
+from timlcy._tasks.boxes.decoding import SURE_POINT, Found, decode
+from timlcy._tasks.boxes.file_outputs import as_in_file
+from timlcy._tasks.boxes.keypoints import draw_keypoints, keypoints_of
+from timlcy._tasks.boxes.masks import Mask, masks_of
 from timlcy._tasks.decoder import Decoder
 from timlcy._tasks.result import DRAWN_SIDE, Label, OutputFile, Result, label_text
 
@@ -22,66 +24,84 @@ if TYPE_CHECKING:
     from timlcy._data.images.inputs import Picture
     from timlcy._model.model import Model
     from timlcy._model.outputs import Output
-    from timlcy._support.types import Floats, Shape
+    from timlcy._support.types import Array, Floats, Shape
     from timlcy._tasks.decoder import Options
 
 
-class Detection(NamedTuple):
+class _Fields(NamedTuple):
     label: Label
     score: float
     box: tuple[float, float, float, float]  # Left, top, right and bottom, in the picture's pixels.
+
+
+class Detection(_Fields):
+    """One thing that was found. It unpacks as `label, score, box`."""
+
+    keypoints: Floats | None = None  # For each point x and y in the picture's pixels, and a score.
+    small_mask: Mask | None = None
+
+    @property
+    def mask(self) -> Array | None:
+        """Booleans of the picture's size. They are made anew each time, and are not kept."""
+        return self.small_mask.array() if self.small_mask else None
+
+    def to_dict(self) -> dict[str, Any]:
+        entry = {"label": self.label, "score": self.score, "box": list(self.box)}
+        if self.keypoints is not None:
+            entry["keypoints"] = self.keypoints.tolist()
+        return entry | ({"area": self.small_mask.area()} if self.small_mask else {})
 
 
 class BoxesResult(Result):
     boxes: list[Detection]
 
     def __init__(
-        self, picture: Picture, found: Found, names: list[str], least_score: float
+        self, picture: Picture, boxes: list[Detection], classes: list[int], least_score: float
     ) -> None:
-        """Boxes are moved from the network's input to the picture. Those outside it are dropped."""
+        """`classes` has the number of each box's class."""
         super().__init__(picture, [])
-        left, top, right, bottom = picture.region
-        shares = found.boxes * np.array([right - left, bottom - top] * 2) + [left, top] * 2
-        boxes = shares.clip(0, 1) * (picture.size[::-1] * 2)
-        inside = (boxes[:, 2:] > boxes[:, :2]).all(1)
-        self._classes, self._least_score = found.classes[inside].tolist(), least_score
-        rows = zip(self._classes, found.scores[inside].tolist(), boxes[inside].tolist())
-        self.boxes = [
-            Detection(names[number] if number < len(names) else number, score, tuple(box))
-            for number, score, box in rows
-        ]
+        self.boxes, self._classes, self._least_score = boxes, classes, least_score
 
     def to_dict(self, *, whole: bool = False) -> dict[str, Any]:
-        boxes = [{"label": k, "score": score, "box": list(box)} for k, score, box in self.boxes]
-        return super().to_dict() | {"boxes": boxes}
+        return super().to_dict() | {"boxes": [found.to_dict() for found in self.boxes]}
 
     def __str__(self) -> str:
-        rows = [
-            ("", f"{score:6.1%}", label_text(label), *(f"{edge:.0f}" for edge in box))
-            for label, score, box in self.boxes
-        ]
-        return table(rows, "<><>>>>") or f"  nothing scores {self._least_score:g} or more"
+        rows = [_cells_of_text(found) for found in self.boxes]
+        return table(rows, "<><>>>><") or f"  nothing scores {self._least_score:g} or more"
 
     def draw_on(self, image: Image) -> None:
         from PIL import ImageDraw
 
         rows, columns = self.picture.size
-        scales = (image.width / columns, image.height / rows) * 2
+        scales = (image.width / columns, image.height / rows)
         pen, zoom = ImageDraw.Draw(image), drawing.zoom_for(image)
-        # The best are drawn last, and so lie on top.
-        for number, (label, score, box) in zip(self._classes[::-1], self.boxes[::-1]):
-            colour = drawing.class_colour(number)
-            left, top, right, bottom = (round(edge * scale) for edge, scale in zip(box, scales))
+        # The best are drawn last, and so lie on top. No mask hides a line.
+        coloured = list(zip(map(drawing.class_colour, self._classes), self.boxes))[::-1]
+        for colour, found in coloured:
+            if found.small_mask:
+                found.small_mask.draw(image, colour)
+        for colour, found in coloured:
+            left, top, right, bottom = (round(a * b) for a, b in zip(found.box, scales * 2))
             pen.rectangle((left, top, right, bottom), outline=colour, width=2 * zoom)
-            tag = drawing.tag(f"{label} {score:.0%}", colour, zoom)
+            tag = drawing.tag(f"{label_text(found.label)} {found.score:.0%}", colour, zoom)
             image.paste(tag, (max(min(left, image.width - tag.width), 0), max(top - tag.height, 0)))
+            if found.keypoints is not None:
+                draw_keypoints(pen, found.keypoints * (*scales, 1), colour, zoom)
 
     def files(self, *, asked: bool, as_json: bool) -> dict[str, OutputFile]:
         return {"drawn": OutputFile.png("boxes", lambda: self.draw(DRAWN_SIDE))} if asked else {}
 
 
+def _cells_of_text(found: Detection) -> tuple[str, ...]:
+    more = f"{found.small_mask.area()} pixels" if found.small_mask else ""
+    if (points := found.keypoints) is not None:
+        more = f"{(points[:, 2] >= SURE_POINT).sum()} of {len(points)} keypoints"
+    edges = (f"{edge:.0f}" for edge in found.box)
+    return "", f"{found.score:6.1%}", label_text(found.label), *edges, more
+
+
 class BoxesDecoder(Decoder):
-    """It reads all of the model's outputs together, as the model's `Detector` record says."""
+    """Reads all of the model's outputs together, as the model's `Detector` record says."""
 
     name = "boxes"
     empty_entry: ClassVar[dict[str, Any]] = {"top": [], "boxes": []}
@@ -99,23 +119,48 @@ class BoxesDecoder(Decoder):
 
     def found(self, outputs: list[Floats], image: int, score: float, overlap: float) -> Found:
         """The boxes of one image of a batch, as shares of the network's input."""
-        return decode(self.detector.reading, outputs, image, score, overlap)
+        return decode(self.detector.format, outputs, image, score, overlap)
 
     def results(
         self, outputs: list[Floats], pictures: Sequence[Picture], options: Options
     ) -> list[Result]:
-        names, score, overlap = self.model.classes or [], options.score, options.overlap
-        return [
-            BoxesResult(picture, self.found(outputs, image, score, overlap), names, score)
-            for image, picture in enumerate(pictures)
+        return [self._result(outputs, k, picture, options) for k, picture in enumerate(pictures)]
+
+    def _result(
+        self, outputs: list[Floats], image: int, picture: Picture, options: Options
+    ) -> BoxesResult:
+        """Move what was found from the input to the picture, and drop what lies outside that."""
+        form, names = self.detector.format, self.model.classes or []
+        found = self.found(outputs, image, options.score, options.overlap)
+        left, top, right, bottom = picture.region
+        start, extent = np.array([left, top]), np.array([right - left, bottom - top])
+        corners = (found.boxes.reshape(-1, 2, 2) * extent + start).clip(0, 1)
+        inside = (corners[:, 1] > corners[:, 0]).all(1)
+        found, shares = found.picked(inside), corners[inside].reshape(-1, 4)
+        classes, edges = found.classes.tolist(), (shares * (picture.size[::-1] * 2)).tolist()
+        boxes = [
+            Detection(names[number] if number < len(names) else number, score, tuple(box))
+            for number, score, box in zip(classes, found.scores.tolist(), edges)
         ]
+        assert found.cells is not None
+        if boxes and form.points:
+            points = keypoints_of(form, outputs, image, found.cells)
+            points[..., :2] = (points[..., :2] * extent + start) * picture.size[::-1]
+            for detection, its in zip(boxes, points):
+                detection.keypoints = its
+        if boxes and form.prototypes:
+            masks = masks_of(form, outputs, image, found.cells, shares, picture)
+            for detection, mask in zip(boxes, masks):
+                detection.small_mask = mask
+        return BoxesResult(picture, boxes, classes, options.score)
 
     def file_outputs(self, outputs: list[Floats]) -> list[Floats]:
-        return listed(self.model, outputs) if self.detector.listing else outputs
+        wanted = self.detector.file_outputs
+        return as_in_file(self.detector.format, wanted, outputs) if wanted else outputs
 
     def file_output_shapes(self) -> list[Shape]:
-        if listing := self.detector.listing:
-            return listing.shapes(self.model.graph, self.detector.reading.suppression)
+        if wanted := self.detector.file_outputs:
+            return wanted.shapes(self.model.graph, self.detector.format)
         return super().file_output_shapes()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from timlcy._data.boxes.dataset import BoxDataset, BoxLabelling, LabelledBoxes
-from timlcy._model.detectors import OWN
+from timlcy._model.family_table import OWN
 from timlcy._primitives import losses
 from timlcy._runtime.training_engine import Targets
 from timlcy._support.errors import UnsupportedError
@@ -61,10 +61,10 @@ class BoxesObjective(SquaredError):
 
     def labelling(self, dataset: Dataset) -> Labelling:
         assert isinstance(dataset, BoxDataset)
-        reading, known = self.decoder.detector.reading, self.model.classes
-        first = reading.first_class  # The data has no class for the background.
+        form, known = self.decoder.detector.format, self.model.classes
+        first = form.first_class  # The data has no class for the background.
         places = dataset._classes.positions(
-            sorted(dataset._used), known and known[first:], reading.classes - first, dataset._source
+            sorted(dataset._used), known and known[first:], form.classes - first, dataset._source
         )
         return BoxLabelling(dataset, {label: first + place for label, place in places.items()})
 

@@ -43,7 +43,7 @@ class ValuesResult(Result):
 
     @property
     def advice(self) -> str | None:
-        if families := detectors.fitting(self._model.graph):
+        if families := detectors.fitting(self._model):
             return (
                 "The model's graph does not show what its outputs mean, so here are their values. "
                 f"If it is a detector, pass --detector {' or '.join(families)}."

@@ -25,20 +25,21 @@ _NEEDED = (
 )
 
 
-class Ending(NamedTuple):
+class EmbeddedNms(NamedTuple):
     offsets: Value
     scores: Value
     anchors: Array  # For each, the centre's y and x, the height and the width, as shares.
     options: dict[str, Any]
 
-    def adopt(self, model: Model, order: Sequence[str | int]) -> None:
-        """Its first outputs are the offsets and the scores. `order` is that of a `Listing`."""
-        from timlcy._model.detectors import adopt_suppression
-        from timlcy._model.detectors.listing import Listing
-        from timlcy._model.detectors.outputs import Outputs
-        from timlcy._model.detectors.reading import Columns, Level, Reading, Suppression
+    def attach(self, model: Model, order: Sequence[str | int]) -> None:
+        """Its first outputs are the offsets and the scores. `order` is that of a `FileOutputs`."""
+        from timlcy._model.detectors import attach
+        from timlcy._model.detectors.box_format import BoxFormat, Columns, Level, Suppression
+        from timlcy._model.detectors.file_outputs import FileOutputs
+        from timlcy._model.detectors.layouts.embedded import described
+        from timlcy._model.detectors.outputs import input_size
 
-        options, size = self.options, Outputs(model.graph).size
+        options, size = self.options, input_size(model.graph)
         (cells, width), by_class = self.scores.shape[1:], bool(options["use_regular_nms"])
         least = max(options["nms_score_threshold"], float(np.finfo(np.float32).min))
         level = Level(
@@ -55,11 +56,11 @@ class Ending(NamedTuple):
             most_of_a_class=_count(options, "detections_per_class") if by_class else None,
         )
         x, y, w, h = (1 / checks.number(f"{k}_scale", options[f"{k}_scale"], 1e-9) for k in "xywh")
-        reading = Reading(
+        form = BoxFormat(
             [level], "offsets", size, y_first=True, variances=(x, y, w, h), suppression=rules
         )
-        adopt_suppression(
-            model, reading, Listing(order, _count(options, "max_classes_per_detection"))
+        attach(
+            model, described(form, FileOutputs(order, _count(options, "max_classes_per_detection")))
         )
 
 
@@ -71,9 +72,9 @@ def _count(options: dict[str, Any], name: str) -> int:
 def post_process(
     draft: LiteDraft, offsets: Value, scores: Value, anchors: Value, /, *, options: bytes
 ) -> list[Listed]:
-    from timlcy._model.detectors.listing import ROLES
+    from timlcy._model.detectors.file_outputs import POST_PROCESSED
 
-    if draft.ending:
+    if draft.nms:
         raise UnsupportedError("there is more than one")
     settings, table = numbers_in(options, _NEEDED, _USUAL), require_known(anchors, "anchors").array
     classes, batch = _count(settings, "num_classes"), draft.graph.input.shape[0]
@@ -87,5 +88,5 @@ def post_process(
             f"offsets {offsets.shape}, scores {scores.shape} and anchors {table.shape} are not "
             f"those of {classes} classes"
         )
-    draft.ending = Ending(offsets, scores, table, settings)
-    return [Listed(role) for role in ROLES]
+    draft.nms = EmbeddedNms(offsets, scores, table, settings)
+    return [Listed(role) for role in POST_PROCESSED]

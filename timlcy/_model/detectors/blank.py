@@ -1,0 +1,51 @@
+"""What a detector gives where its trunk sees nothing, so that each last convolution gives its bias.
+
+The boxes then lie on their anchors, and the scores are low. That shows which columns are positions,
+whether these are pixels or shares, and whether scores are logits, without running the network.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from timlcy._model.arithmetic import computed, per_channel
+from timlcy.layers._conv import Conv, Linear
+
+if TYPE_CHECKING:
+    from timlcy._model.graph import Graph
+    from timlcy._storage.store import Store
+    from timlcy._support.types import Array, Floats
+    from timlcy.layers._base import Node
+
+
+def blank_outputs(graph: Graph, store: Store) -> list[Floats]:
+    readers, nodes = Counter(graph.outputs), []
+    for node in reversed(graph.nodes.values()):
+        if readers[node.name]:
+            nodes.append(node)
+            readers.update(_needs(node))
+    values: dict[str, Array] = {}
+    for node in reversed(nodes):
+        with np.errstate(all="ignore"):
+            y = _blank(store, node, [values[name] for name in _needs(node)])
+        values[node.name] = np.broadcast_to(y.astype(np.float32, copy=False), node.shape)
+        for name in _needs(node):
+            readers[name] -= 1
+            if not readers[name]:
+                del values[name]
+    return [values[name] for name in graph.outputs]
+
+
+def _needs(node: Node) -> tuple[str, ...]:
+    return () if isinstance(node.layer, Conv | Linear) else node.inputs
+
+
+def _blank(store: Store, node: Node, inputs: list[Array]) -> Array:
+    if isinstance(node.layer, Conv | Linear):
+        return per_channel(store, node, "bias")
+    y = computed(store, node, inputs)
+    # Layers of other kinds belong to the trunk.
+    return np.zeros((), np.float32) if y is None else y

@@ -1,0 +1,57 @@
+"""Decodes the keypoints of the boxes that were kept, and draws them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from timlcy._tasks.boxes.decoding import SURE_POINT, rows_of, sigmoid
+
+if TYPE_CHECKING:
+    from PIL.ImageDraw import ImageDraw
+
+    from timlcy._model.detectors.box_format import BoxFormat
+    from timlcy._support.types import Array, Floats
+    from timlcy._tasks.drawing import Colour
+
+# COCO's 17 joints are the nose, and then the left and the right eye, ear, shoulder, elbow, wrist,
+# hip, knee and ankle. Each of these lines runs through some of them.
+_JOINTS = 17
+_SKELETON = {
+    (255, 255, 255): ((3, 1, 0, 2, 4), (5, 6), (11, 12)),
+    (0, 230, 118): ((9, 7, 5, 11, 13, 15),),  # The person's left.
+    (255, 145, 0): ((10, 8, 6, 12, 14, 16),),
+}
+
+
+def keypoints_of(form: BoxFormat, outputs: Sequence[Floats], image: int, cells: Array) -> Floats:
+    """(cells, points, 3): x and y as shares of the input, and a score."""
+    assert form.points
+    width, gain, shift = form.points
+    numbers = rows_of([level.points for level in form.levels], outputs, image, cells)
+    numbers = numbers.reshape(len(cells), form.point_count, width)
+    positions: Array = numbers[..., 1::-1] if form.y_first else numbers[..., :2]
+    if gain is not None:
+        anchors = rows_of([level.anchors for level in form.levels], outputs, image, cells)[:, None]
+        positions = anchors[..., :2] + (positions * gain + shift) * anchors[..., 2:]
+    points = np.ones((*numbers.shape[:2], 3), np.float32)
+    points[..., :2] = positions if form.normalised_points else positions / form.size[::-1]
+    if width == 3:
+        points[..., 2] = sigmoid(numbers[..., 2]) if form.point_logits else numbers[..., 2]
+    return points
+
+
+def draw_keypoints(pen: ImageDraw, points: Array, colour: Colour, zoom: int) -> None:
+    """Draw the sure points, and a skeleton if they are the usual 17 joints."""
+    places, sure = [(x, y) for x, y, _ in points.tolist()], points[:, 2] >= SURE_POINT
+    for side, lines in _SKELETON.items() if len(points) == _JOINTS else ():
+        for a, b in (bone for line in lines for bone in pairwise(line)):
+            if sure[a] and sure[b]:
+                pen.line([places[a], places[b]], side, 2 * zoom)
+    # The points of a small face would otherwise hide it.
+    radius = min(3 * zoom, max(float(np.ptp(points[:, :2], axis=0).max()) / 10, 1.5))
+    for x, y in (place for place, is_sure in zip(places, sure) if is_sure):
+        pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour, "white")

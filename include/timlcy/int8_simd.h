@@ -73,7 +73,7 @@ INLINE void qstore(int8_t* p, qvec x, const Rounding* rounding, ptrdiff_t count)
     }
 }
 
-#if !defined(TIMLCY_AVX512) && !defined(TIMLCY_AVX2)
+#if !defined(TIMLCY_AVX512) && !defined(TIMLCY_AVX2) && !(defined(TIMLCY_NEON) && defined(__aarch64__))
 INLINE void qstore_four(int8_t* const p[4], const qvec x[4], const Rounding* rounding) {
     UNROLLED for (int i = 0; i < 4; i++) qstore(p[i], x[i], rounding, QLANES);
 }

@@ -86,12 +86,19 @@ INLINE qvec qmagnify(qvec x, qvec shifts) { return BOTH(vqshlq_s32, x, shifts); 
 typedef qvec Multipliers;
 INLINE Multipliers qmultipliers(qvec m) { return m; }
 
+#if defined(TIMLCY_ARMV7)
+typedef int8x8_t Bound;
+#define LOWER_HALF(bound) bound
+#else
+typedef int8x16_t Bound;
+#define LOWER_HALF vget_low_s8
+#endif
 typedef struct {
     int16x8_t zero;
-    int8x8_t low, high;
+    Bound low, high;
 } Rounding;
 INLINE Rounding rounding_to(Range range) {
-    return (Rounding){vdupq_n_s16(range.zero), vdup_n_s8(range.low), vdup_n_s8(range.high)};
+    return (Rounding){vdupq_n_s16(range.zero), (int8_t)range.low + (Bound){0}, (int8_t)range.high + (Bound){0}};
 }
 
 /* The zero point is added later, in half as many vectors. */
@@ -100,16 +107,36 @@ INLINE qvec qscale(qvec x, const Multipliers* m, const Rounding* rounding) {
 }
 INLINE qvec qoffset(qvec x, Range range) { return (void)range, x; }
 
-INLINE qbytes qnarrow(qvec x, const Rounding* rounding) {
+INLINE int16x8_t narrow_to_words(qvec x, const Rounding* rounding) {
 #if defined(TIMLCY_ARMV7)
     int16x8_t words;
     __asm__("vqmovn.s32 %e0, %q1\n vqmovn.s32 %f0, %q2" : "=&w"(words) : "w"(x.low), "w"(x.high));
 #else
     const int16x8_t words = vqmovn_high_s32(vqmovn_s32(x.low), x.high);
 #endif
-    const int8x8_t bytes = vqmovn_s16(vqaddq_s16(words, rounding->zero));
-    return vmin_s8(vmax_s8(bytes, rounding->low), rounding->high);
+    return vqaddq_s16(words, rounding->zero);
 }
+
+INLINE qbytes qnarrow(qvec x, const Rounding* rounding) {
+    const int8x8_t bytes = vqmovn_s16(narrow_to_words(x, rounding));
+    return vmin_s8(vmax_s8(bytes, LOWER_HALF(rounding->low)), LOWER_HALF(rounding->high));
+}
+
+#if !defined(TIMLCY_ARMV7)
+/* Two vectors share each clamp. */
+INLINE void qstore_four(int8_t* const p[4], const qvec x[4], const Rounding* rounding) {
+    int8x16_t bytes[2];
+    UNROLLED for (int i = 0; i < 2; i++) {
+        const int8x8_t first = vqmovn_s16(narrow_to_words(x[2 * i], rounding));
+        bytes[i] = vqmovn_high_s16(first, narrow_to_words(x[2 * i + 1], rounding));
+        bytes[i] = vminq_s8(vmaxq_s8(bytes[i], rounding->low), rounding->high);
+    }
+    UNROLLED for (int i = 0; i < 4; i++) {
+        const int64_t eight = ((int64x2_t)bytes[i / 2])[i % 2];
+        memcpy(p[i], &eight, 8);
+    }
+}
+#endif
 
 INLINE wvec wmax(wvec a, wvec b) { return (wvec)vmaxq_s8((int8x16_t)a, (int8x16_t)b); }
 

@@ -85,17 +85,19 @@ INLINE int32_t total_of(const factor* row, ptrdiff_t count) {
 #endif
 }
 
-/* Either C = the rounded bytes of bias + A B, or `sums` = bias + A B in rows of QPANEL. */
+/* Either C = the rounded bytes of bias + A B + row_terms, or `sums` = bias + A B in rows of QPANEL. */
 typedef struct {
     const factor* a;
     const int8_t* b;
     const int32_t *bias, *multipliers;
+    const int32_t* row_terms; /* One for each row, or NULL. Never beside `sums`. */
     int8_t* c;
     int32_t* sums; /* or NULL */
     ptrdiff_t a_stride, c_stride;
     ptrdiff_t rows, columns, depth; /* columns is at most QPANEL, and depth a multiple of four */
     Range range;
     int unpaired; /* Two products of -128 and -128 may meet, and their sum does not fit 16 bits. */
+    int in_order; /* The core issues instructions in order, so a tile's loads are spread out. */
 } QProduct;
 
 INLINE int32_t load_32(const void* p) {
@@ -222,6 +224,8 @@ INLINE void qtile(const QProduct* p, ptrdiff_t first, int rows, int vectors, int
 #endif
         k += 4, b += 4 * QPANEL;
     } while (k != p->depth);
+    if (p->row_terms) UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++)
+        sums[r][v] = qadd(sums[r][v], qsplat(p->row_terms[first + r]));
     if (!p->sums) qtile_finish(sums, rows, vectors, p, p->c + first * p->c_stride);
     else UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++)
         qstore_sums(p->sums + (first + r) * QPANEL + v * QLANES, sums[r][v]);
@@ -244,6 +248,8 @@ INLINE void qtiles(const QProduct* whole, ptrdiff_t row, int vectors) {
 
 #if defined(TIMLCY_ARMV7)
 #include "int8_tile_armv7.h"
+#elif defined(TIMLCY_NEON)
+#include "int8_tile_aarch64.h"
 #else
 INLINE ptrdiff_t whole_qtiles(const QProduct* p) { return (void)p, 0; }
 #endif

@@ -27,6 +27,12 @@
     "vld1.8 {d0-d3}, [%[b]:128]!\n"                                         \
     WITH(TWO_ROWS, "%[down]", __VA_ARGS__) WITH(TWO_ROWS, "%[back]", ADD_TOP)
 
+#define ADD_ROW_TERMS                                                                           \
+    "vld1.32 {d0-d1}, [%[terms]]!\n"                                                            \
+    "vdup.32 q4, d0[0]\n vdup.32 q5, d0[1]\n vdup.32 q6, d1[0]\n vdup.32 q7, d1[1]\n"           \
+    "vadd.i32 q8, q8, q4\n vadd.i32 q9, q9, q4\n vadd.i32 q10, q10, q5\n vadd.i32 q11, q11, q5\n" \
+    "vadd.i32 q12, q12, q6\n vadd.i32 q13, q13, q6\n vadd.i32 q14, q14, q7\n vadd.i32 q15, q15, q7\n"
+
 #define QTILES(finish)                                                                          \
     __asm__ volatile(                                                                           \
         "0: vld1.32 {d16-d19}, [%[bias]]\n vld1.32 {d20-d23}, [%[bias]]\n"                      \
@@ -38,7 +44,7 @@
         "2: tst %[k], #4\n beq 3f\n" QFOUR_STEPS(ADD_BOTTOM)                                    \
         "3:\n" WITH(JOINED, ADD_BOTTOM) finish                                                  \
         "ldrd %[b], %[k], %[next]\n add %[a], %[a], %[b]\n cmp %[c], %[k]\n bne 0b\n"           \
-        : [a] "+r"(a), [c] "+r"(c), [b] "=&r"(b), [k] "=&r"(k)                                  \
+        : [a] "+r"(a), [c] "+r"(c), [terms] "+r"(terms), [b] "=&r"(b), [k] "=&r"(k)             \
         : [down] "r"(down), [back] "r"(4 - 3 * down), [c_stride] "r"(c_stride),                 \
           [bias] "r"(p->bias), [constants] "r"(&constants), [panel] "m"(panel), [next] "m"(next) \
         : "cc", "memory", "q0", "q1", "q2", "q3", "q4", "q5", "q6", "q7", "q8", "q9", "q10",    \
@@ -50,6 +56,7 @@ static __attribute__((noinline, unused)) ptrdiff_t whole_qtiles(const QProduct* 
     if (!rows || p->unpaired || (p->columns != QPANEL && !p->sums)) return 0;
 
     const factor* a = p->a;
+    const int32_t* terms = p->row_terms;
     int8_t* c = p->sums ? (int8_t*)p->sums : p->c;
     const ptrdiff_t c_stride = p->sums ? 4 * QPANEL : p->c_stride;
     const struct { intptr_t first, second; } __attribute__((aligned(8)))
@@ -67,12 +74,13 @@ static __attribute__((noinline, unused)) ptrdiff_t whole_qtiles(const QProduct* 
         return rows;
     }
     constants.multipliers = qload(p->multipliers), constants.zero = vdupq_n_s16(p->range.zero);
-    if (p->range.low == INT8_MIN && p->range.high == INT8_MAX) {
+    if (!terms && p->range.low == INT8_MIN && p->range.high == INT8_MAX) {
         QTILES("vldm %[constants], {d0-d5}\n" QROUND(""));
-    } else {
-        constants.low = vdupq_n_s8(p->range.low), constants.high = vdupq_n_s8(p->range.high);
-        QTILES("vldm %[constants], {d0-d9}\n" QROUND(QBOUNDS));
+        return rows;
     }
+    constants.low = vdupq_n_s8(p->range.low), constants.high = vdupq_n_s8(p->range.high);
+    if (terms) QTILES(ADD_ROW_TERMS "vldm %[constants], {d0-d9}\n" QROUND(QBOUNDS));
+    else QTILES("vldm %[constants], {d0-d9}\n" QROUND(QBOUNDS));
     return rows;
 }
 

@@ -83,6 +83,8 @@ CONVOLUTIONS = {
     "groups": (L.Conv(21, (2, 3), (1, 2), 1, groups=3), (6, 4, 7)),
     "multiplier": (L.Conv(8, 3, pad=1, groups=2), (2, 4, 5)),
     "padding beyond the window": (L.Conv(3, 2, pad=3), (4, 2, 2)),
+    "dilated beyond the map": (L.Conv(4, 3, 2, 7, dilation=6), (3, 4, 3)),
+    "wider than the map": (L.Conv(16, 5, pad=2), (7, 3, 2)),
     "several blocks": (L.Conv(8, 1), (4, 17, 19)),
     "linear": (L.Linear(35), (3, 2, 5)),
     "linear on a vector": (L.Linear(7), (70,)),
@@ -95,9 +97,10 @@ def test_convolution(name):
 
 
 @pytest.mark.parametrize("name", ["pointwise", "pointwise tails", "groups", "linear"])
-def test_weights_with_zero_points(name):
+def test_weights_with_zero_points(name, core):
     layer, shape = CONVOLUTIONS[name]
     check_filter(layer, shape, zero_points=73)
+    check_filter(layer, shape, zero_points=-128, clip=(-20, 45))
     outputs = getattr(layer, "channels", None) or layer.width
     check_filter(layer, shape, zero_points=random_bytes(outputs))
 
@@ -118,6 +121,7 @@ DEPTHWISE = {
     "5x5": (L.Conv(9, 5, pad=2, groups=9), (9, 6, 13)),
     "5x5 stride": (L.Conv(16, 5, 2, 2, groups=16), (16, 7, 21)),
     "dilated": (L.Conv(10, 3, pad=2, groups=10, dilation=2), (10, 5, 6)),
+    "dilated rows": (L.Conv(16, 3, (3, 1), 1, groups=16, dilation=(2, 1)), (16, 9, 6)),
     "oblong": (L.Conv(3, (2, 4), (2, 3), 1, groups=3), (3, 5, 9)),
 }
 
@@ -126,6 +130,15 @@ DEPTHWISE = {
 def test_depthwise(name):
     check_filter(*DEPTHWISE[name])
     check_filter(*DEPTHWISE[name], zero_points=-100)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("pad", [(1, 1, 1, 1), (0, 0, 1, 1), (1, 1, 0, 0), (0, 0, 0, 0)])
+def test_every_length_of_a_depthwise_row(stride, pad):
+    """Four outputs are computed at once, and the first and last columns may be padding."""
+    for outputs in (1, 2, 3, 4, 5, 10):
+        columns = (outputs - 1) * stride + 3 - pad[1] - pad[3]
+        check_filter(L.Conv(19, 3, stride, pad, groups=19), (19, 3, columns))
 
 
 EACH_KERNEL = {
@@ -154,7 +167,7 @@ def test_any_multiplier(name, factor):
 
 
 @pytest.mark.parametrize("name", EACH_KERNEL)
-def test_a_clamp_is_part_of_the_rounding(name):
+def test_a_clamp_is_part_of_the_rounding(name, core):
     net = check_filter(*EACH_KERNEL[name], clip=(-20, 45))
     assert sum("Convolve" in kernel for kernel in kernels_of(net)) == 1
     assert not {"qelementwise.Add", "qelementwise.Lookup"} & set(kernels_of(net))
@@ -173,7 +186,7 @@ def test_a_bias_that_dwarfs_its_weights(name):
 
 
 @pytest.mark.parametrize("zero_points", [0, 30])
-def test_the_last_weights_give_floats(zero_points):
+def test_the_last_weights_give_floats(zero_points, core):
     layer, x, weights = L.Conv(19, 3), random_bytes(2, 5, 4, 5), random_bytes(19, 5, 3, 3)
     graph = Int8Graph(x.shape[1:], SOURCE)
     graph.add_filter(layer, None, weights, np.float32(0.01), zero_points, np.zeros(19))

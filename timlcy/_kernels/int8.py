@@ -13,7 +13,7 @@ _named: str | None = None
 
 
 class Layout(NamedTuple):
-    """What include/timlcy/int8_tile.h says of one set."""
+    """How one set's kernels want their operands. int8_tile.h and int8_columns.h define each."""
 
     lanes: int
     panel: int
@@ -22,6 +22,7 @@ class Layout(NamedTuple):
     factor_bytes: int
     factor_offset: int
     word_interleave: int
+    column_interleave: int
 
 
 class Costs(NamedTuple):

@@ -67,7 +67,7 @@ cdef inline void store_rescaled(int8_t* y, qvec sums, const Rescale* r, Int coun
 
 
 cdef enum:
-    HEADER = 16  # Words before a table's rows. The first two say what the weights turned out to be.
+    HEADER = 16  # Words before a table's rows. The first three say what the weights turned out to be.
 
 
 cdef struct Channels:
@@ -94,6 +94,10 @@ cdef inline bint has_shifts(const Channels* channels) noexcept nogil:
 
 cdef inline bint is_unpaired(const Channels* channels) noexcept nogil:
     return channels.header[1]
+
+
+cdef inline bint offsets_differ(const Channels* channels) noexcept nogil:
+    return channels.header[2]
 
 
 cdef inline qvec magnified(qvec sums, const Channels* channels, Int first) noexcept nogil:

@@ -2,7 +2,7 @@
 
 cimport cython
 from cython.parallel cimport prange
-from libc.stdint cimport int8_t, int32_t
+from libc.stdint cimport int8_t, int32_t, uint32_t
 
 from timlcy._kernels.common cimport (
     Int, Place, Span, Window, Work, as_window, ceiling, divide, even_block, floats, own_scratch,
@@ -11,7 +11,7 @@ from timlcy._kernels.common cimport (
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.qcommon cimport (
     ByteMap, Channels, as_byte_map, as_channels, as_range, byte_at, has_shifts, int8s, is_unpaired,
-    magnified, offset_of,
+    magnified, offset_of, offsets_differ,
 )
 from timlcy._kernels.qpatches cimport gather_factors
 from timlcy._kernels.qsimd cimport (
@@ -20,6 +20,10 @@ from timlcy._kernels.qsimd cimport (
     qstore, qvec, rounding_to, total_of,
 )
 from timlcy._kernels.simd cimport LANES, vclamp, vload, vmul, vsplat, vstore_first
+
+cdef extern from "timlcy/int8_columns.h":
+    enum:
+        COLUMN_INTERLEAVE
 
 # What the planner and the packer must know of this instruction set.
 LAYOUT = {
@@ -30,6 +34,7 @@ LAYOUT = {
     "factor_bytes": sizeof(factor),
     "factor_offset": FACTOR_OFFSET,
     "word_interleave": WORD_INTERLEAVE,
+    "column_interleave": COLUMN_INTERLEAVE,
 }
 
 cdef enum:
@@ -53,15 +58,17 @@ cdef class Convolve(Step):
     cdef const float* scales
     cdef float low, high
     cdef int8_t zero
+    cdef bint in_order
     cdef Int groups, depth, padded_depth, panels, block_rows, block_stride
 
     def __init__(
         self, x, y, weights, table, scales, window, groups, zero, bounds, has_offsets,
-        block_rows, block_stride,
+        block_rows, block_stride, in_order,
     ):
         self.x, self.y = as_byte_map(x), as_byte_map(y, "int8" if scales is None else "float32")
         self.window, self.groups, self.zero = as_window(window), groups, zero
         self.block_rows, self.block_stride = min(block_rows, MOST_ROWS), block_stride
+        self.in_order = in_order
         self.x.channels //= self.groups
         self.y.channels //= self.groups
         self.depth = self.window.rows * self.window.columns * self.x.channels
@@ -112,6 +119,7 @@ cdef class Convolve(Step):
         cdef QProduct p
         p.depth, p.c_stride, p.range = self.padded_depth, self.y.pixel, self.bounds
         p.unpaired, p.sums = is_unpaired(&self.channels), NULL
+        p.in_order, p.row_terms = self.in_order, NULL
         p.a_stride = self.block_stride or x.pixel
         while group * self.panels < panels.stop:
             mine.start = max(panels.start - group * self.panels, 0)
@@ -142,9 +150,13 @@ cdef class Convolve(Step):
     ) noexcept nogil:
         cdef Int target = offset_of(&self.y, place.image, place.row, place.column)
         target += group * self.y.channels
-        if self.scales or self.channels.offsets or has_shifts(&self.channels):
+        if self.scales or has_shifts(&self.channels) or offsets_differ(&self.channels):
             self.multiply_then_finish(p[0], target, group, panels)
             return
+        cdef int32_t[MOST_ROWS] terms
+        if self.channels.offsets:  # All weights have one zero point, as in an old uint8 file.
+            self.add_up_rows(terms, p, self.channels.offsets[0])
+            p.row_terms = terms
         cdef Int panel, channel = (group * self.panels + panels.start) * QPANEL
         p.b, p.c = self.weights + channel * p.depth, self.y.data + target + panels.start * QPANEL
         p.bias, p.multipliers = self.channels.bias + channel, self.channels.multipliers + channel
@@ -156,16 +168,22 @@ cdef class Convolve(Step):
             p.bias += QPANEL
             p.multipliers += QPANEL
 
+    cdef void add_up_rows(self, int32_t* totals, const QProduct* p, uint32_t weight) noexcept nogil:
+        """totals[row] = the sum of that row of A, times `weight`."""
+        cdef Int row, depth = self.depth, stride = p.a_stride
+        cdef const factor* a = p.a
+        for row in range(p.rows):
+            totals[row] = weight * total_of(a + row * stride, depth)
+
     cdef void multiply_then_finish(
         self, QProduct p, Int target, Int group, Span panels
     ) noexcept nogil:
-        """For what the tile cannot do in its registers."""
+        """Stores the tile's sums and then finishes them, for what it cannot do in its registers."""
         cdef int32_t[MOST_ROWS * QPANEL] sums
         cdef int32_t[MOST_ROWS] totals
         cdef Int panel, channel, row, c
         if self.channels.offsets:
-            for row in range(p.rows):
-                totals[row] = total_of(p.a + row * p.a_stride, self.depth)
+            self.add_up_rows(totals, &p, 1)
         p.sums = sums
         for panel in range(panels.start, panels.stop):
             channel = (group * self.panels + panel) * QPANEL
@@ -190,12 +208,6 @@ cdef class Convolve(Step):
         cdef qvec value, offsets = qload((channels.offsets or channels.bias) + channel)
         cdef Int row, stride = self.y.pixel
         cdef int8_t* y = self.y.data
-        if channels.offsets and not self.scales and not has_shifts(&channels) and count >= QLANES:
-            y += target  # As in every layer of an old uint8 file, so it has a loop of its own.
-            for row in range(rows):
-                value = qadd(qload(sums + row * QPANEL), qmul(qsplat(totals[row]), offsets))
-                qstore(y + row * stride, qscale(value, &multipliers, &rounding), &rounding, QLANES)
-            return
         for row in range(rows):
             value = qload(sums + row * QPANEL)
             if channels.offsets:

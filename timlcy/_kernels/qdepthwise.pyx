@@ -5,12 +5,11 @@ from cython.parallel cimport prange
 from libc.stdint cimport int8_t, int16_t, int32_t
 
 from timlcy._kernels.common cimport (
-    Int, Place, Span, Window, Work, address, as_window, ceiling, divide, move_on, place_of, take,
-    team,
+    Int, Place, Span, Window, Work, as_window, ceiling, divide, move_on, place_of, take, team,
 )
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.qcommon cimport (
-    ByteMap, Channels, as_byte_map, as_channels, as_range, byte_at, has_shifts, magnified,
+    ByteMap, Channels, as_byte_map, as_channels, as_range, byte_at, has_shifts, int8s, magnified,
 )
 from timlcy._kernels.qsimd cimport (
     QLANES, Multipliers, Range, Rounding, hload, hload_weights, hvec, qload, qmac, qmultipliers,
@@ -38,13 +37,22 @@ cdef extern from "timlcy/int8_depthwise.h" nogil:
     void slide_5_1(Slide* slide, Py_ssize_t outputs)
     void slide_5_2(Slide* slide, Py_ssize_t outputs)
 
+cdef extern from "timlcy/int8_columns.h" nogil:
+    ctypedef struct Column:
+        pass
+
+    # For each stride.
+    void walk_1(const Slide* row, const int32_t* shifts, Py_ssize_t outputs)
+    void walk_2(const Slide* row, const int32_t* shifts, Py_ssize_t outputs)
+
 
 @cython.final
 cdef class Convolve(Step):
     """y = the bytes within `bounds` of bias + x * weights.
 
-    The weights are int16, less their zero points, as [vector of channels][tap][QLANES]. `zero` is
-    x's zero point, which stands in for what lies outside it.
+    The weights are less their zero points. If `by_columns`, they lie as int8_columns.h says, and
+    otherwise as int16, [vector of channels][tap][QLANES]. `zero` is x's zero point, which stands in
+    for what lies outside it.
     """
 
     cdef ByteMap x, y
@@ -52,25 +60,26 @@ cdef class Convolve(Step):
     cdef Channels table
     cdef Range bounds
     cdef const int16_t* weights
-    cdef bint slides
+    cdef bint slides, by_columns
+    cdef Int right  # The columns beyond the map that the last window reads.
     cdef int8_t[QLANES] zeros
 
-    def __init__(self, x, y, weights, table, window, zero, bounds):
+    def __init__(self, x, y, weights, table, window, zero, bounds, by_columns):
         self.x, self.y, self.window = as_byte_map(x), as_byte_map(y), as_window(window)
         width = ceiling(self.y.channels, QLANES) * QLANES
-        self.weights = <int16_t*>address(weights, "int16", width * window.taps)
+        size = 3 * sizeof(Column) * width // QLANES if by_columns else 2 * width * window.taps
+        self.weights, self.by_columns = <int16_t*>int8s(weights, size), by_columns
         self.table, self.bounds = as_channels(table, width, False), as_range(bounds)
         for lane in range(QLANES):
             self.zeros[lane] = zero
         cdef Window w = self.window
-        right = (self.y.columns - 1) * w.column_stride + w.columns - w.left - self.x.columns
-        self.slides = (
-            window.size in ((3, 3), (5, 5))
-            and w.column_gap == 1
-            and w.column_stride <= 2
-            and max(w.left, right) <= w.columns // 2
-            and self.y.columns >= 4
+        self.right = (self.y.columns - 1) * w.column_stride + w.columns - w.left - self.x.columns
+        regular = (
+            w.column_gap == 1 and w.column_stride <= 2 and max(w.left, self.right) <= w.columns // 2
         )
+        if by_columns and not (regular and window.size == (3, 3)):
+            raise ValueError(f"{window} cannot be computed by columns")
+        self.slides = regular and window.size in ((3, 3), (5, 5)) and self.y.columns >= 4
 
     cdef void run(self, const Run* run) noexcept nogil:
         cdef Int lines = run.samples * self.y.images * self.y.rows
@@ -87,13 +96,13 @@ cdef class Convolve(Step):
         while take(work, part, &lines):
             place = place_of(lines.start, self.y.rows, 1)
             for _line in range(lines.start, lines.stop):
-                if self.slides and not has_shifts(&self.table):
-                    self.sliding(place)
+                if self.by_columns or (self.slides and not has_shifts(&self.table)):
+                    self.along_row(place)
                 else:
                     self.pixel_by_pixel(place)
                 move_on(&place, 1, self.y.rows, 1)
 
-    cdef void sliding(self, Place place) noexcept nogil:
+    cdef void along_row(self, Place place) noexcept nogil:
         cdef const Window* w = &self.window
         cdef Slide s
         cdef Int tap, row
@@ -101,13 +110,19 @@ cdef class Convolve(Step):
         s.bias, s.multipliers = self.table.bias, self.table.multipliers
         s.y, s.y_pixel = byte_at(&self.y, place.image, place.row, 0), self.y.pixel
         s.channels, s.before = self.y.channels, w.left
-        s.after = 3 * w.column_stride + w.columns - w.left - self.x.columns
         for tap in range(w.rows):
             row = place.row * w.row_stride - w.top + tap * w.row_gap
             if 0 <= row < self.x.rows:
                 s.rows[tap] = Source(byte_at(&self.x, place.image, row, -w.left), self.x.pixel, -1)
             else:
                 s.rows[tap] = Source(s.zeros, 0, 0)
+        if self.by_columns:
+            s.after = self.right
+            (walk_1 if w.column_stride == 1 else walk_2)(
+                &s, self.table.shifts if has_shifts(&self.table) else NULL, self.y.columns
+            )
+            return
+        s.after = 3 * w.column_stride + w.columns - w.left - self.x.columns
         if w.columns == 3:
             (slide_3_1 if w.column_stride == 1 else slide_3_2)(&s, self.y.columns)
         else:

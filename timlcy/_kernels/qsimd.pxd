@@ -64,12 +64,13 @@ cdef extern from "timlcy/int8_tile.h" nogil:
         const int8_t* b
         const int32_t* bias
         const int32_t* multipliers
+        const int32_t* row_terms
         int8_t* c
         int32_t* sums
         Py_ssize_t a_stride, c_stride
         Py_ssize_t rows, columns, depth
         Range range
-        bint unpaired
+        bint unpaired, in_order
 
     void factors_from(factor* p, wvec x)
     int32_t total_of(const factor* row, Py_ssize_t count)

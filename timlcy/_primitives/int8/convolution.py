@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from timlcy._kernels.int8 import layout_of
+from timlcy._kernels.int8 import Layout, layout_of
 from timlcy._primitives import movement
 from timlcy._primitives.builder import Builder
 from timlcy._primitives.convolution import Filter
@@ -47,6 +47,8 @@ class IntegerConvolution(Tiled):
         self.clamp = None if self.target else NO_CLAMP
         panel = self.layout.lanes if filter.is_depthwise else self.layout.panel
         self.integers = IntegerFilter(filter, symmetric, quantization_of(x).grid, panel)
+        # Settled here, since a band's window no longer records the padding on the right.
+        self._column_interleave = _column_interleave(self.layout, window, symmetric)
         may_transform = builder.winograd and symmetric and self.target
         self.tile_sizes = (
             [winograd.SIZE, 0] if may_transform and winograd.pays(self.problem) else [0]
@@ -70,7 +72,7 @@ class IntegerConvolution(Tiled):
 
     def _weights_with(self, size: int) -> Persistent:
         if self.integers.filter.is_depthwise:
-            return DepthwiseWeights(self.integers)
+            return DepthwiseWeights(self.integers, self._column_interleave)
         return (winograd.Transformed if size else Panels)(self.integers, self.layout)
 
     def parameters(self) -> list[View]:
@@ -93,11 +95,13 @@ class IntegerConvolution(Tiled):
         }
         work = problem.multiply_adds
         if depthwise:
+            settings["by_columns"] = bool(self._column_interleave)
             return [Call("qdepthwise.Convolve", {"y": self.y}, reads, settings, multiply_adds=work)]
         if self.tile_size:
             return [winograd.convolve(problem, reads, settings)]
         rows, stride = self._blocking(problem)
         settings |= {"groups": problem.groups, "has_offsets": has_offsets}
+        settings["in_order"] = self.machine.in_order
         call = Call(
             "qconv.Convolve",
             {"y": self.y},
@@ -120,6 +124,14 @@ class IntegerConvolution(Tiled):
         as_it_lies = (layout.factor_bytes, layout.factor_offset) == (1, 0) and is_a_matrix(problem)
         # An odd number of 16 bytes spreads the rows over the cache's sets.
         return rows, 0 if as_it_lies else round_up(problem.depth + _SLACK, 16) | 16
+
+
+def _column_interleave(layout: Layout, window: Window, symmetric: bool) -> int:
+    """That of int8_columns.h, if its kernel can run such a depthwise layer. Otherwise 0."""
+    fits = window.size == (3, 3) and window.dilation[1] == 1 and window.stride[1] <= 2
+    # A weight less its zero point needs nine bits, and dot products take eight.
+    fits &= symmetric or layout.column_interleave != 4
+    return layout.column_interleave if fits and max(window.pad[1::2]) <= 1 else 0
 
 
 def convolve(

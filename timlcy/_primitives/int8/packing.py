@@ -126,20 +126,29 @@ class Panels(Persistent):
 
 
 class DepthwiseWeights(Persistent):
-    """int16, less the zero points, as [vector of channels][tap][lane]."""
+    """Less their zero points, in one of two orders. The buffer is typed as bytes in both.
 
-    def __init__(self, integers: IntegerFilter) -> None:
-        self._integers = integers
-        super().__init__(integers.width * integers.depth, (integers,), integers.names, "int16")
+    With no `column_interleave`, they are int16, as [vector of channels][tap][lane]. With one, they
+    lie as int8_columns.h says.
+    """
+
+    def __init__(self, integers: IntegerFilter, column_interleave: int) -> None:
+        self._integers, self._interleave = integers, column_interleave
+        self._type = np.dtype(np.int8 if column_interleave == 4 else np.int16)
+        self._taps = 3 * round_up(3, column_interleave) if column_interleave else integers.depth
+        size = integers.width * self._taps * self._type.itemsize
+        super().__init__(size, (integers, column_interleave), integers.names, "int8")
 
     def fill(self, array: Array, sources: Sources) -> None:
-        lanes, taps = self._integers.panel, self._integers.depth
+        lanes, taps, together = self._integers.panel, self._taps, self._interleave or 1
         for rows in self._integers.rows(sources):
-            centred = _padded(rows.weights - rows.zero_points[:, None], lanes, taps)
-            place = array[rows.first * taps :][: centred.size]
-            place.reshape(-1, taps, lanes)[...] = centred.reshape(-1, lanes, taps).transpose(
-                0, 2, 1
-            )
+            centred = rows.weights - rows.zero_points[:, None]
+            if self._interleave:
+                columns = centred.reshape(-1, 3, 3).transpose(0, 2, 1).reshape(-1, 3)
+                centred = _padded(columns, 1, taps // 3).reshape(-1, taps)
+            vectors = _padded(centred, lanes, taps).reshape(-1, lanes, taps // together, together)
+            place = array.view(self._type)[rows.first * taps :][: vectors.size]
+            place.reshape(-1, taps // together, lanes, together)[...] = vectors.swapaxes(1, 2)
 
 
 class ChannelTable(Persistent):
@@ -162,18 +171,20 @@ class ChannelTable(Persistent):
 
     def fill(self, array: Array, sources: Sources) -> None:
         table, unpaired = array[_HEADER:].reshape(-1, self._integers.width), False
+        weight_zeros: set[int] = set()
         for first, weights, zeros, units, bias in self._integers.rows(sources):
             totals = weights.sum(1, np.int32) - zeros * weights.shape[1]
             factors = fixed_point(units / self._output_scale)
             # The bias may wrap round, and the sum then wraps back.
             columns = np.stack([bias - self._zero * totals, *factors.T, -zeros]).astype(np.int32)
             table[:, first : first + len(weights)] = columns[: len(table)]
+            weight_zeros |= {zeros.min(), zeros.max()}
             if weights.min() == -128:
                 lowest = _padded(weights == -128, 1, round_up(weights.shape[1], 4)).reshape(
                     -1, 2, 2
                 )
                 unpaired |= bool(lowest.all(1).any())
-        array[:2] = table[2].any(), unpaired
+        array[:3] = table[2].any(), unpaired, len(weight_zeros) > 1
 
 
 class SumUnits(Persistent):

@@ -10,7 +10,8 @@ import numpy as np
 
 RECORD = Path(__file__).parent.parent / "files" / "timm.json.gz"
 ARCHITECTURES = ["resnet18", "resnet34", "resnet50", "mobilenetv2_100", "mobilenetv2_120d"]
-ARCHITECTURES += ["mobilenetv3_small_100", "mobilenetv3_large_100"]
+ARCHITECTURES += ["mobilenetv3_small_100", "mobilenetv3_large_100", "mobilenetv4_conv_small"]
+ARCHITECTURES += ["efficientnet_b0", "tf_efficientnet_lite0"]
 SHAPE = (3, 49, 64)
 CONFIG = {"input_size": SHAPE, "mean": [0.5, 0.4, 0.3], "std": [0.2, 0.25, 0.3]}
 

@@ -8,8 +8,10 @@ from itertools import count, takewhile
 
 from timlcy import layers as L
 from timlcy._formats.hub.tensors import Tensors
+from timlcy._formats.importing.padding import with_same_padding
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
+from timlcy._primitives.window import Window
 from timlcy._storage.store import Store
 from timlcy._support.errors import FormatError
 from timlcy._support.text import listed
@@ -17,16 +19,21 @@ from timlcy._support.types import Shape
 
 Build = Callable[[L.Input, Tensors], Model]
 Activation = Callable[[], L.Layer]
+Gate = tuple[Activation, Activation]  # The inner and the last one of squeeze-and-excitation.
 _STATISTICS = {"mean": "running_mean", "variance": "running_var"}
 _RELU6 = partial(L.Clip, 0, 6)
 
 
 class _Assembly:
-    """Layers are known by their names, which are timm's wherever they have weights."""
+    """Builds a graph from named tensors. A layer that has weights takes timm's name for them.
 
-    def __init__(self, image: L.Input, tensors: Tensors) -> None:
+    Weights that were ported from TensorFlow need its SAME padding and its epsilon.
+    """
+
+    def __init__(self, image: L.Input, tensors: Tensors, from_tensorflow: bool = False) -> None:
         self._tensors, self._graph, self._store = tensors, Graph(), Store()
-        self._unused = dict(tensors.shapes)
+        self._unused, self._from_tensorflow = dict(tensors.shapes), from_tensorflow
+        self._graph.resizable = not from_tensorflow  # SAME padding depends on the size.
         self.input = self._graph.add(image).name
 
     def has(self, name: str) -> bool:
@@ -65,16 +72,18 @@ class _Assembly:
     def conv(self, x: str, name: str, stride: int = 1, depthwise: bool = False) -> str:
         channels, _, window, _ = self._weight_shape(name, 4)
         groups, bias = self.width(x) if depthwise else 1, f"{name}.bias" in self._unused
-        return self.add(
-            L.Conv(channels, window, stride, window // 2, groups, bias=bias), x, name=name
-        )
+        pad = (window // 2, window // 2, window // 2, window // 2)
+        if self._from_tensorflow:
+            unpadded = Window((window, window), (stride, stride))
+            pad = with_same_padding(unpadded, self._graph[x].shape[2:]).pad
+        return self.add(L.Conv(channels, window, stride, pad, groups, bias=bias), x, name=name)
 
     def norm(self, x: str, name: str, activation: Activation | None = None) -> str:
-        x = self.add(L.BatchNorm(), x, name=name)
+        x = self.add(L.BatchNorm(1e-3 if self._from_tensorflow else 1e-5), x, name=name)
         return self.add(activation(), x) if activation else x
 
     def model(self, features: str, head: str) -> Model:
-        """With the head, if there is one. A model that was saved for its features has none."""
+        """Finishes the model with its head, or without if it was saved for its features alone."""
         if self.has(head):
             output = self.add(L.Linear(self._weight_shape(head, 2)[0]), features, name=head)
         else:
@@ -107,11 +116,14 @@ def _residual(net: _Assembly, x: str, block: str, stride: int) -> str:
     return net.add(L.ReLU(), net.add(L.Add(), y, x))
 
 
-def _mobilenet_v2(image: L.Input, tensors: Tensors) -> Model:
-    net = _Assembly(image, tensors)
-    x = net.norm(net.conv(net.input, "conv_stem", 2), "bn1", _RELU6)
-    x = _inverted_stages(net, x, (1, 2, 2, 2, 1, 2, 1), [_RELU6] * 7)
-    x = net.norm(net.conv(x, "conv_head"), "bn2", _RELU6)
+def _efficientnet(
+    activation: Activation, image: L.Input, tensors: Tensors, from_tensorflow: bool = False
+) -> Model:
+    """EfficientNet, and MobileNetV2, whose stages it shares."""
+    net = _Assembly(image, tensors, from_tensorflow)
+    x = net.norm(net.conv(net.input, "conv_stem", 2), "bn1", activation)
+    x = _inverted_stages(net, x, (1, 2, 2, 2, 1, 2, 1), [activation] * 7, (activation, L.Sigmoid))
+    x = net.norm(net.conv(x, "conv_head"), "bn2", activation)
     return net.model(net.add(L.GlobalAveragePool(), x), "classifier")
 
 
@@ -121,42 +133,75 @@ def _mobilenet_v3(
     net = _Assembly(image, tensors)
     x = net.norm(net.conv(net.input, "conv_stem", 2), "bn1", L.HardSwish)
     activations = [L.ReLU if stage < relu_stages else L.HardSwish for stage in range(len(strides))]
-    x, last = _inverted_stages(net, x, strides, activations), f"blocks.{len(strides)}.0"
+    x = _inverted_stages(net, x, strides, activations, (L.ReLU, L.HardSigmoid))
+    last = f"blocks.{len(strides)}.0"
     x = net.norm(net.conv(x, f"{last}.conv"), f"{last}.bn1", L.HardSwish)
     x = net.conv(net.add(L.GlobalAveragePool(), x), "conv_head")
     return net.model(net.add(L.HardSwish(), x), "classifier")
 
 
 def _inverted_stages(
-    net: _Assembly, x: str, strides: Sequence[int], activations: Sequence[Activation]
+    net: _Assembly, x: str, strides: Sequence[int], activations: Sequence[Activation], gate: Gate
 ) -> str:
     for stage, (stride, activation) in enumerate(zip(strides, activations)):
         for index, block in enumerate(net.blocks(f"blocks.{stage}")):
-            x = _inverted_residual(net, x, block, 1 if index else stride, activation)
+            x = _inverted_residual(net, x, block, 1 if index else stride, activation, gate)
     return x
 
 
 def _inverted_residual(
-    net: _Assembly, x: str, block: str, stride: int, activation: Activation
+    net: _Assembly, x: str, block: str, stride: int, activation: Activation, gate: Gate
 ) -> str:
     y, norms = x, (f"{block}.bn{number}" for number in count(1))
     if expands := net.has(f"{block}.conv_pwl"):
         y = net.norm(net.conv(y, f"{block}.conv_pw"), next(norms), activation)
     y = net.norm(net.conv(y, f"{block}.conv_dw", stride, depthwise=True), next(norms), activation)
     if net.has(f"{block}.se.conv_reduce"):
-        gate = net.conv(net.add(L.GlobalAveragePool(), y), f"{block}.se.conv_reduce")
-        gate = net.conv(net.add(L.ReLU(), gate), f"{block}.se.conv_expand")
-        y = net.add(L.Multiply(), y, net.add(L.HardSigmoid(), gate))
+        weights = net.conv(net.add(L.GlobalAveragePool(), y), f"{block}.se.conv_reduce")
+        weights = net.conv(net.add(gate[0](), weights), f"{block}.se.conv_expand")
+        y = net.add(L.Multiply(), y, net.add(gate[1](), weights))
     y = net.norm(net.conv(y, f"{block}.conv_pwl" if expands else f"{block}.conv_pw"), next(norms))
+    return net.add(L.Add(), y, x) if stride == 1 and net.width(y) == net.width(x) else y
+
+
+def _mobilenet_v4(image: L.Input, tensors: Tensors) -> Model:
+    net = _Assembly(image, tensors)
+    x = net.norm(net.conv(net.input, "conv_stem", 2), "bn1", L.ReLU)
+    for stage, first_stride in enumerate((2, 2, 2, 2, 1)):
+        for index, block in enumerate(net.blocks(f"blocks.{stage}")):
+            stride = 1 if index else first_stride
+            if net.has(f"{block}.conv"):
+                x = net.norm(net.conv(x, f"{block}.conv", stride), f"{block}.bn1", L.ReLU)
+            else:
+                x = _universal_bottleneck(net, x, block, stride)
+    x = net.conv(net.add(L.GlobalAveragePool(), x), "conv_head")
+    return net.model(net.norm(x, "norm_head", L.ReLU), "classifier")
+
+
+def _universal_bottleneck(net: _Assembly, x: str, block: str, stride: int) -> str:
+    """An inverted residual whose two depthwise convolutions are optional. The last one strides."""
+    y, strided = x, "dw_mid" if net.has(f"{block}.dw_mid.conv") else "dw_start"
+    steps = {"dw_start": None, "pw_exp": L.ReLU, "dw_mid": L.ReLU, "pw_proj": None}
+    for step, activation in steps.items():
+        depthwise, name = step.startswith("dw"), f"{block}.{step}"
+        if not depthwise or net.has(f"{name}.conv"):
+            y = net.conv(y, f"{name}.conv", stride if step == strided else 1, depthwise)
+            y = net.norm(y, f"{name}.bn", activation)
     return net.add(L.Add(), y, x) if stride == 1 and net.width(y) == net.width(x) else y
 
 
 BUILDS: dict[str, Build] = {
     **{f"resnet{depth}": _resnet for depth in (18, 34, 50, 101)},
-    **{f"mobilenetv2_{size}": _mobilenet_v2 for size in ("050", "100", "110d", "120d", "140")},
+    **{
+        f"mobilenetv2_{size}": partial(_efficientnet, _RELU6)
+        for size in ("050", "100", "110d", "120d", "140")
+    },
     **{
         f"mobilenetv3_small_{size}": partial(_mobilenet_v3, (2, 2, 2, 1, 2), 2)
         for size in ("050", "075", "100")
     },
     "mobilenetv3_large_100": partial(_mobilenet_v3, (1, 2, 2, 2, 1, 2), 3),
+    "mobilenetv4_conv_small": _mobilenet_v4,
+    "efficientnet_b0": partial(_efficientnet, L.SiLU),
+    "tf_efficientnet_lite0": partial(_efficientnet, _RELU6, from_tensorflow=True),
 }

@@ -18,9 +18,14 @@ def shared_out(totals: Sequence[int], more_after: bool = True) -> tuple[int, int
 def same_padded(
     draft: Draft, window: Window, extent: Sequence[int], more_after: bool = True
 ) -> Window:
-    """The window that gives ceil(size / stride) outputs on a map of (rows, columns)."""
+    """As `with_same_padding`. The padding of a strided window ties the draft to its input size."""
     if window.stride != (1, 1):
         draft.fix_input_size()
+    return with_same_padding(window, extent, more_after)
+
+
+def with_same_padding(window: Window, extent: Sequence[int], more_after: bool = True) -> Window:
+    """The window that gives ceil(size / stride) outputs on a map of (rows, columns)."""
     totals = [
         window.reach(axis) - 1 - (size - 1) % window.stride[axis]
         for axis, size in enumerate(extent)

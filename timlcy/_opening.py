@@ -49,7 +49,7 @@ def open_model(
 
         model = with_preprocessing(model, **preprocessing)
     if isinstance(classes, str | os.PathLike):
-        from timlcy._data.readers.text import read_classes
+        from timlcy._data.readers.class_list import read_classes
 
         name_classes(model, read_classes(classes), classes)
     elif classes is not None:

@@ -294,8 +294,8 @@ def test_a_title_in_a_class_list_shifts_no_name_unseen(shell):
     Path("photos/labels.csv").write_text("red/0.jpg,1\nblue/0.jpg,6\n")
     Path("photos/classes.txt").write_text("\n".join(["Our stock", *names]))
     assert "8 names, from 'Our stock'" in shell.fails("evaluate named.timlcy --data photos")
-    shell("finetune m.timlcy --data photos --out new.timlcy --epochs 1")
-    assert "The first class is 'Our stock'" in shell.err
+    refusal = shell.fails("finetune m.timlcy --data photos --out new.timlcy --epochs 1")
+    assert "its first line, 'Our stock', is a title" in refusal
 
 
 def test_mistakes_that_would_waste_a_run(shell):

@@ -95,6 +95,7 @@ def test_control_characters_are_shown_escaped(tmp_path, capsys, line):
 def test_the_library_escapes_its_errors_and_remarks(tmp_path, caplog):
     class_folders(tmp_path / ODD / "train", 1)
     (tmp_path / ODD / "test").mkdir()
+    (tmp_path / ODD / "test" / "1.png").touch()
     timlcy.open_data(tmp_path / ODD)
     with pytest.raises(timlcy.Error) as caught:
         timlcy.open_data(tmp_path / ODD / "test")

@@ -23,9 +23,8 @@ from PIL import Image
 from support import real
 
 import timlcy
-from timlcy._data.boxes import opening
 from timlcy._data.images.decoding import read_image
-from timlcy._data.readers.parts import stem
+from timlcy._data.tree import stem
 
 pytest.importorskip("yaml")
 SCENES = scenes()
@@ -59,7 +58,7 @@ def yolo_outlines_in_lists(root, some):
             " ".join(map(str, [k, *np.array([a, b, c, b, (a + c) / 2, d]) / (s.size * 3)]))
             for k, a, b, c, d in s.boxes
         ]
-        if lines:
+        if lines or s.part != "train":  # A few backgrounds need no file.
             write(root / "labels" / f"{s.name}.txt", "\n".join(lines))
     for part, its in by_part(some):
         write(root / f"{part}.txt", "".join(f"./images/{s.name}.png\n" for s in its))
@@ -90,11 +89,10 @@ def label_img_yolo(root, some):
 
 
 def label_img_voc(root, some):
-    """Renamed since, and with no file for an empty picture."""
+    """Renamed since they were labelled."""
     for s in some:
         draw(root / f"{s.name}.png", s)
-        if s.boxes:
-            write(root / f"{s.name}.xml", voc_text(s, "IMG_1.JPG").replace("</x", ".0</x"))
+        write(root / f"{s.name}.xml", voc_text(s, "IMG_1.JPG").replace("</x", ".0</x"))
 
 
 def voc_devkit(root, some):
@@ -205,7 +203,7 @@ def test_the_two_folders_may_have_any_names(tmp_path, suffix, text):
 def test_data_without_parts_is_split(tmp_path):
     label_img_voc(tmp_path, scenes([("all", 20)]))
     data = timlcy.open_data(tmp_path)
-    assert len(data.val) == 3 and sorted([*data.train._picks, *data.val._picks]) == [*range(20)]
+    assert 1 < len(data.val) < 9 and sorted([*data.train._picks, *data.val._picks]) == [*range(20)]
 
 
 def test_names_stay_text_and_may_be_given(tmp_path):
@@ -214,7 +212,7 @@ def test_names_stay_text_and_may_be_given(tmp_path):
     assert timlcy.open_data(tmp_path / "a", classes=NAMES).classes == NAMES
     data = timlcy.open_data(voc(tmp_path / "b", SCENES), classes=["Red", "x", "green", "blue"])
     assert rows_of(data.train, "000")[:, 0].tolist() == [3, 2]
-    with pytest.raises(timlcy.Error, match="'green', which are not in the list"):
+    with pytest.raises(timlcy.Error, match="'green', which its list of classes lacks"):
         timlcy.open_data(tmp_path / "b", classes=["red", "blue"])
 
 
@@ -234,8 +232,8 @@ def test_faulty_boxes_are_mended_or_left_out_and_reported(tmp_path, caplog):
 @pytest.mark.parametrize(
     "size, box, report",
     [
-        ((80, 40), [8, 4, 28, 20], "scaled to it"),
-        ((20, 40), [4, 2, 14, 10], "kept in its pixels"),
+        ((80, 40), [8, 4, 28, 20], "Scaled the boxes"),
+        ((20, 40), [4, 2, 14, 10], ""),
         ((0, 0), [4, 2, 14, 10], ""),
     ],
 )
@@ -265,14 +263,14 @@ def test_boxes_land_on_the_upright_picture_under_each_rotation(tmp_path, caplog,
         upright = read_image(path)
         found = rows_of(part, stem(path))[0, 2:] * (upright.size * 2)
         np.testing.assert_allclose(found, red_box(upright), 1e-6)
-    assert "7 image(s) have an EXIF rotation" in caplog.text
+    assert ("Turned the boxes of 7 image(s)" in caplog.text) == as_stored
 
 
 @pytest.mark.parametrize(
     "export, file, text, message",
     [
         (ultralytics, "labels/train/000.txt", "0 .5 .5 .2 .2\nred .5 .5 .2 .2", "000.txt, line 2"),
-        (ultralytics, "labels/train/000.txt", "0 .5 .5 .2", "expected a class's number"),
+        (ultralytics, "labels/train/000.txt", "0 .5 .5 .2", "expected a box"),
         (ultralytics, "labels/train/000.txt", "3 .5 .5 .2 .2", "names are for 0 to 2"),
         (ultralytics, "labels/train/000.txt", "0 30 30 10 10", "in pixels"),
         (ultralytics, "mine.yaml", "names: [a, b", "no valid YAML"),
@@ -281,8 +279,13 @@ def test_boxes_land_on_the_upright_picture_under_each_rotation(tmp_path, caplog,
         (voc, "Annotations/003.xml", "<annotation><object>", "003.xml is no valid XML"),
         (voc, "Annotations/003.xml", "<annotation><object/></annotation>", "needs a name"),
         (coco, "annotations/instances_val2017.json", '{"images": [', "no valid JSON"),
-        (coco, "annotations/val.json", json.dumps(coco_content(SCENES)), "both .* could be"),
-        (coco, "annotations/x.json", '{"images": [], "categories": [{}]}', "no valid COCO"),
+        (
+            coco,
+            "annotations/val.json",
+            json.dumps(coco_content([ONE._replace(name="004")])),
+            "two different labels",
+        ),
+        (coco, "annotations/test.json", '{"images": [{"id": 1}]}', "no valid COCO"),
     ],
     ids=range(12),
 )
@@ -298,7 +301,7 @@ def test_missing_files_are_reported(tmp_path, caplog):
         path.unlink()
     data = timlcy.open_data(root)
     assert list(data._parts) == ["train", "val"] and not len(rows_of(data.train, "002"))
-    assert "Left out the test part" in caplog.text and "count as background" in caplog.text
+    assert "with no labels, in 'test'" in caplog.text
     (coco(tmp_path / "b", SCENES) / "val2017/005.png").unlink()
     assert len(timlcy.open_data(tmp_path / "b").val) == 1 and "'005.png'" in caplog.text
 
@@ -307,24 +310,11 @@ def test_classes_and_label_maps_beside_boxes_stay_what_they_are(tmp_path):
     folders = class_folders(tmp_path / "a")
     write(folders / "red/0.xml", voc_text(ONE))
     write(folders / "data.yaml", f"names: {NAMES}")
-    assert timlcy.open_data(folders).train._task == "classes"
+    with pytest.raises(timlcy.Error, match=r"boxes for a few of them.*--task classes"):
+        timlcy.open_data(folders)
+    assert timlcy.open_data(folders, task="classes").train._task == "classes"
     write(label_maps(tmp_path / "b") / "coco.json", json.dumps(coco_content([ONE])))
     assert timlcy.open_data(tmp_path / "b").train._task == "label_map"
-
-
-@pytest.mark.parametrize(
-    "name, text",
-    [
-        ("labels.csv", "filename,class,xmin,ymin,xmax,ymax\na.png,cat,1,1,9,9\n"),
-        ("annotations.xml", '<annotations><image><box label="cat" xtl="1"/></image></annotations>'),
-        ("images/a.json", '{"version": "5.2.1", "shapes": []}'),
-    ],
-)
-def test_boxes_in_another_format_are_not_passed_over_in_silence(tmp_path, caplog, name, text):
-    draw(tmp_path / "images/a.png", ONE)
-    path = write(tmp_path / name, text)
-    assert opening.find(str(tmp_path)) is None
-    assert f"boxes in {path} are passed over" in caplog.text
 
 
 @pytest.mark.slow

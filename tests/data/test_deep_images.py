@@ -4,6 +4,7 @@ from image_files import write_pgm, write_tiff
 from PIL import Image
 
 import timlcy
+from timlcy import layers as L
 from timlcy._data.images.decoding import DamagedImageError, plain, read_image
 
 RAMP = np.arange(256).reshape(16, 16)
@@ -63,21 +64,9 @@ def test_floats_may_overshoot_or_have_gaps(tmp_path, caplog):
     assert not caplog.text
 
 
-@pytest.mark.parametrize(
-    "scale, dtype, white",
-    [(1, "f4", 255), (257, "f4", 65535), (257, "i4", 65535), (2**24, "u4", 2**32 - 1)],
-)
-def test_a_range_that_only_pixels_tell_is_reported_once(tmp_path, caplog, scale, dtype, white):
-    for name in ("a.tif", "b.tif"):
-        path = write_tiff(tmp_path / name, RAMP.astype(dtype) * scale)
-        np.testing.assert_array_equal(read_image(path), RAMP)
-    assert caplog.text.count(f"taken for 0 to {white}.") == 1
-
-
-def test_a_tag_that_the_pixels_contradict_is_reported(tmp_path, caplog):
+def test_a_tag_that_the_pixels_contradict_does_not_hold(tmp_path):
     path = write_tiff(tmp_path / "a.tif", (RAMP * 257).astype("u2"), {MAX: 255})
     np.testing.assert_array_equal(read_image(path), RAMP)
-    assert "taken for 0 to 65535" in caplog.text
 
 
 def test_twelve_bit_colours_are_refused(tmp_path):
@@ -86,13 +75,15 @@ def test_twelve_bit_colours_are_refused(tmp_path):
         read_image(write_tiff(tmp_path / "a.tif", RAMP[:, :15].astype("u2"), tags))
 
 
-def test_twelve_bits_in_sixteen_are_reported(tmp_path, caplog):
-    read_image(write_tiff(tmp_path / "a.tif", (RAMP * 16).astype("u2")))
-    assert "has 16 bits, and uses 12" in caplog.text
-
-
 @pytest.mark.parametrize(
-    "values", [(RAMP / 128 - 1).astype("f4"), (RAMP * 9 - 1000).astype("i2"), np.float32([[1e7]])]
+    "values",
+    [
+        (RAMP / 128 - 1).astype("f4"),
+        (RAMP * 9 - 1000).astype("i2"),
+        np.float32([[1e7]]),
+        (RAMP * 16).astype("u2"),
+        (RAMP + 29200).astype("u2"),
+    ],
 )
 def test_an_unknown_range_is_refused_and_not_skipped(tmp_path, values):
     with pytest.raises(timlcy.Error, match="which are black and white") as caught:
@@ -100,14 +91,37 @@ def test_an_unknown_range_is_refused_and_not_skipped(tmp_path, values):
     assert not isinstance(caught.value, DamagedImageError)
 
 
-@pytest.mark.parametrize("dtype, dark, bright", [("f4", 0.9, 200), ("i4", 200, 40000)])
-def test_a_set_is_scaled_alike_or_refused(tmp_path, dtype, dark, bright):
-    for name, peak in [("a/1.tif", bright), ("a/2.tif", 0), ("b/1.tif", bright * 0.8)]:
-        write_tiff(tmp_path / name, np.full((2, 2), peak, dtype))
-    assert timlcy.open_data(tmp_path).classes == ["a", "b"]
-    write_tiff(tmp_path / "b/2.tif", np.full((2, 2), dark, dtype))
-    with pytest.raises(timlcy.Error, match=r"a/1\.tif .*b/2\.tif .*not be scaled alike"):
-        timlcy.open_data(tmp_path)
+def thermal(folder, dtype, base, step):
+    """A patch is warmer in half of the frames, and one pixel is dead."""
+    random = np.random.default_rng(0)
+    for index in range(24):
+        values = random.integers(0, 40, (40, 40))
+        values[8:20, index : index + 12] += 180 * (index % 2)
+        values = (base + step * values).astype(dtype)
+        values[0, 0] = 0
+        write_tiff(folder / ["cool", "warm"][index % 2] / f"{index}.tif", values)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "dtype, base, step", [("u2", 29200, 1), ("u2", 0, 16), ("f4", -5, 0.1), ("i4", 10**6, 100)]
+)
+@pytest.mark.parametrize("learn", [timlcy.teach, timlcy.finetune])
+def test_a_set_has_one_range_which_the_model_records(tmp_path, dtype, base, step, learn):
+    folder = thermal(tmp_path / "frames", dtype, base, step)
+    layers = [L.Input((1, 40, 40), 128, 1 / 64), L.Conv(4, 3), L.ReLU(), L.GlobalAveragePool()]
+    learn(timlcy.Network([*layers, L.Linear(3)], seed=0), folder).save(tmp_path / "m.timlcy")
+    net = timlcy.load(tmp_path / "m.timlcy", threads=1)
+    cool, warm = net.preprocess([folder / "cool/0.tif", folder / "warm/1.tif"])
+    assert cool[0, 1:].max() < 70 and warm[0, 8:20, 1:13].min() > 180
+    with Image.open(folder / "warm/1.tif") as own:
+        [result] = net.stream([own])
+        assert np.asarray(result.draw()).std() > 20
+    assert net.evaluate(timlcy.open_data(folder)).accuracy == 1
+
+
+def test_a_set_that_fills_its_bits_keeps_them(tmp_path):
+    assert timlcy.open_data(thermal(tmp_path, "u2", 0, 200)).levels == (0, 65535)
 
 
 @pytest.mark.parametrize("maxval", [15, 100, 1023, 4095])

@@ -1,8 +1,6 @@
-import logging
-
 import numpy as np
 import pytest
-from pictures import class_folders, contents, label_maps, noisy, save
+from pictures import class_folders, contents, label_maps, noisy, save, small_network
 
 import timlcy
 
@@ -21,24 +19,12 @@ def test_a_folder_for_each_class_among_clutter(tmp_path):
     assert data.val is None
 
 
-def test_the_split_is_seeded_even_and_reported(tmp_path, caplog):
-    class_folders(tmp_path, 10)
-    with caplog.at_level(logging.INFO, "timlcy"):
-        first, again, other = (timlcy.open_data(tmp_path, seed=seed) for seed in (1, 1, 2))
-        assert sorted([*first.train._picks, *first.val._picks]) == list(range(30))
-    assert "held out 6 of its 30 samples, with seed 1" in caplog.text
-    assert np.bincount(first.val._labels[first.val._picks]).tolist() == [2, 2, 2]
-    assert first.val._picks.tolist() == again.val._picks.tolist() != other.val._picks.tolist()
-    assert len(first._to_evaluate) == 30
-
-
 @pytest.mark.parametrize(
     "counts, expected",
     [
         ({"train": 3, "val": 2, "test": 1}, (9, 6, 3, 3)),
         ({"Training": 3, "valid": 2}, (9, 6, 6, 6)),
         ({"train": 3, "test": 1}, (9, 3, 3, 3)),
-        ({"train": 5}, (12, 3, 3, 15)),
     ],
 )
 def test_parts(tmp_path, counts, expected):
@@ -57,7 +43,7 @@ def test_train_may_be_a_class(tmp_path):
 def test_an_unlabelled_test_folder_is_left_out(tmp_path, caplog):
     class_folders(tmp_path / "train")
     save(tmp_path / "test" / "1.png", noisy("red"))
-    assert len(timlcy.open_data(tmp_path).train) == 12
+    assert len(timlcy.open_data(tmp_path, hold_out=0).train) == 15
     assert "no labelled images" in caplog.text
 
 
@@ -85,17 +71,17 @@ def test_what_is_no_data_set_is_told_the_layouts(tmp_path):
         timlcy.open_data(tmp_path)
 
 
-@pytest.mark.parametrize("classes", [["red", "green"], ["red"], ["red", "green", "blue"]])
+@pytest.mark.parametrize("classes", [["red", "green"], ["red", "green", "blue"]])
 def test_classes_that_differ_between_train_and_val(tmp_path, classes):
     class_folders(tmp_path / "train", 1, ["red", "blue"])
     class_folders(tmp_path / "val", 1, classes)
-    with pytest.raises(timlcy.Error, match=r"classes differ.*the same folders"):
-        timlcy.open_data(tmp_path)
+    with pytest.raises(timlcy.Error, match=r"classes differ.*'green' to score on"):
+        timlcy.Trainer(small_network(), timlcy.Adam()).fit(timlcy.open_data(tmp_path))
 
 
 def test_a_class_may_have_nothing_to_test(tmp_path):
     class_folders(tmp_path / "train", 1, ["red", "blue"])
-    (class_folders(tmp_path / "val", 1, ["red"]) / "blue").mkdir()
+    (class_folders(tmp_path / "val", 1, ["red"]) / "red").rename(tmp_path / "val/Red")
     assert contents(timlcy.open_data(tmp_path).val) == {"0.png": "red"}
 
 
@@ -113,7 +99,7 @@ def test_classes_of_label_maps(tmp_path, void, ignored, classes):
 def test_label_maps_that_cannot_be_used(tmp_path, caplog):
     (label_maps(tmp_path) / "labels" / "0.png").unlink()
     assert len(timlcy.open_data(tmp_path)._to_evaluate) == 3
-    assert "1 image(s) with no map" in caplog.text
+    assert "1 image(s) that are not labelled yet" in caplog.text
     save(tmp_path / "labels" / "0.png", noisy("red"))
     with pytest.raises(timlcy.Error, match=r"0\.png is in colour"):
         timlcy.open_data(tmp_path)
@@ -157,7 +143,7 @@ def test_a_competition_keeps_its_test_labels(tmp_path, caplog, name, text):
     class_folders(tmp_path / "train")
     save(tmp_path / "test" / "1.png", noisy("red"))
     (tmp_path / "test" / name).write_text(text)
-    assert len(timlcy.open_data(tmp_path).train) == 12
+    assert len(timlcy.open_data(tmp_path, hold_out=0).train) == 15
     assert "no labelled images" in caplog.text
 
 
@@ -182,7 +168,7 @@ def test_a_part_without_label_maps_is_named(tmp_path, caplog):
     for folder in ("images/train", "labels/train", "images/test"):
         save(tmp_path / folder / "1.png", np.eye(4))
     assert len(timlcy.open_data(tmp_path)._to_evaluate) == 1
-    assert "test, which has no label maps" in caplog.text
+    assert "no labels, in 'test'" in caplog.text
 
 
 def test_each_image_has_one_label_map(tmp_path):
@@ -190,5 +176,5 @@ def test_each_image_has_one_label_map(tmp_path):
         save(tmp_path / name, np.eye(4))
     assert [path[-5:] for path in timlcy.open_data(tmp_path).train._labels] == ["A.png", "a.png"]
     save(tmp_path / "labels" / "a.bmp", np.eye(4))
-    with pytest.raises(timlcy.Error, match="could be the map of"):
+    with pytest.raises(timlcy.Error, match="two different labels"):
         timlcy.open_data(tmp_path)

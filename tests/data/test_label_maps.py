@@ -90,6 +90,6 @@ def test_maps_with_palettes_of_their_own_are_refused(tmp_path):
         opened(tmp_path, maps)
 
 
-def test_masks_of_1_among_masks_of_255_are_reported(tmp_path, caplog):
-    opened(tmp_path, [disc(), disc().convert("1")])
-    assert "1.png marks its shapes with 1" in caplog.text
+def test_masks_of_1_among_masks_of_255_are_refused(tmp_path):
+    with pytest.raises(timlcy.Error, match=r"1\.png marks its shapes with 1"):
+        opened(tmp_path, [disc(), disc().convert("1")])

@@ -10,7 +10,7 @@ from support import assert_close, normal
 import timlcy
 from timlcy import layers as L
 from timlcy._data.boxes.dataset import LabelledBoxes
-from timlcy._data.boxes.export import COUNTED, CROWD, DIFFICULT
+from timlcy._data.export import COUNTED, CROWD, DIFFICULT
 from timlcy._model.detectors import Detector
 from timlcy._tasks.boxes import average_precision
 from timlcy._tasks.boxes.average_precision import AveragePrecision

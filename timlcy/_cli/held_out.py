@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from timlcy._data import tables
 from timlcy._data.dataset import Dataset
-from timlcy._data.readers import tables
-from timlcy._data.readers.parts import MapFiles
+from timlcy._data.label_maps import MapFiles
 from timlcy._data.targets import TargetDataset
 from timlcy._tasks.evaluation import file_of
 

@@ -101,21 +101,20 @@ def data(
         ignore_label=ignored,
         seed=seed,
         hold_out=getattr(options, "hold_out", 0),
-        task=task_of_labels(options, task),
+        task=options.task or task,
     )
     overwriting.check_data(options, opened._files())
     return opened
 
 
-def task_of_labels(options: Namespace, task: str | None) -> str | None:
-    """The task by which the data's labels are read. Other tasks concern only the model."""
-    return task if (task := options.task or task) in ("labels", "values") else None
-
-
 def declared_task(model: Model) -> str | None:
-    """The model's task, if it was made for it. Another sigmoid may yet be scored on classes."""
+    """The task by which a model's data is read, where the labels allow two readings.
+
+    A sigmoid or a raw output may yet be scored on classes, unless it was made for its task.
+    """
     is_declared = model.outputs[0].basis == "user" or model.task == "values"
-    return model.task if is_declared and model.classes else None
+    is_open = model.task in ("labels", "values")
+    return model.task if not is_open or (is_declared and model.classes) else None
 
 
 def resources(options: Namespace) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 
-from timlcy._data.readers.parts import stem, tidy
+from timlcy._data.tree import stem, tidy
 from timlcy._support.errors import FileError
 from timlcy._support.files import identity
 

@@ -61,6 +61,7 @@ def model_and_data(options: Namespace) -> tuple[Model, Data, Solver | None]:
     model.ignore_label = data._main._ignore_label
     unscaled = model.untrained and (load_options.is_built_in(options) or recipes.is_raw(model))
     model = open_model(model, **load_options.preprocessing(options))
+    data.record_levels(model)
     if lacks_mean:  # Only now are the size and the channel order of its images settled.
         mean = fleet.mean_over_data(_sample(model, data).mean(0, np.float64), len(data.train))
         model = recipes.with_scaling(model, mean, None)

@@ -1,26 +1,29 @@
-"""`open_data`: a folder or file, as parts to train, validate and test on."""
+"""`open_data`: a folder or file, as splits to train, validate and test on."""
 
 from __future__ import annotations
 
-import math
+import copy
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
-from timlcy._data import targets
-from timlcy._data.boxes import opening as boxes
+from timlcy._data import discovery, hold_out, numbering
+from timlcy._data.classes import as_real
 from timlcy._data.dataset import Dataset
-from timlcy._data.images.decoding import DamagedImageError, check_alike, read_image
+from timlcy._data.export import Annotation
+from timlcy._data.fingerprints import fingerprints
+from timlcy._data.images.decoding import DamagedImageError, common_levels, read_image
+from timlcy._data.images.depth import Levels
 from timlcy._data.images.preprocessing import Layout
-from timlcy._data.readers import layouts
-from timlcy._data.readers.columns import OtherTaskError
-from timlcy._data.readers.labels import numbered
-from timlcy._data.readers.parts import WHOLE
-from timlcy._data.readers.text import read_classes
+from timlcy._data.readers.class_list import PlainList, read_classes
+from timlcy._data.tables import TITLE_LINES
+from timlcy._data.tree import WHOLE
+from timlcy._model.model import Model
 from timlcy._model.task_table import TASKS
 from timlcy._support import checks
 from timlcy._support.errors import DataError
@@ -31,7 +34,7 @@ from timlcy._support.types import Shape
 
 HELD_OUT = 0.2
 _PROBED = 8
-_OF_LISTS = ("labels", "values")  # The tasks that a list may hold besides classes.
+_MANY = 30  # Images, from which on a class for every second one cannot be meant.
 
 
 def open_data(
@@ -47,42 +50,23 @@ def open_data(
 
     `classes` are the names of the labels 0, 1, ..., or a file of them, by default the folder's
     classes.txt. `ignore_label` marks pixels or samples that have no class. Data with no val or test
-    part holds out the share `hold_out`, which `seed` chooses. `task` says that a list holds
-    "labels" or "values", where it could be read as classes.
+    split holds out about the share `hold_out`, which `seed` chooses. `task` settles what the labels
+    are, where they allow two readings.
     """
     source = as_path(path)
     if ignore_label is not None:
         ignore_label = checks.integer("the ignored label", ignore_label, -(2**31))
     seed, hold_out = checks.seed(seed), checks.fraction("the share that is held out", hold_out)
     task = task if task is None else checks.choice("task", task, TASKS)
-    if task not in _OF_LISTS and (export := boxes.find(source)):
-        given = None if classes is None else class_names(classes)
-        return Data(boxes.datasets(export, source, given), seed, export.files, hold_out)
-    try:
-        parts, files = _read(source, classes, ignore_label, task if task in _OF_LISTS else None)
-    except OtherTaskError as evident:
-        if task is not None:
-            raise
-        parts, files = _read(source, classes, ignore_label, evident.task)
-    return Data(parts, seed, files, hold_out)
-
-
-def _read(
-    source: str, classes: PathLike | Sequence[str] | None, ignored: int | None, task: str | None
-) -> tuple[dict[str, Dataset], Sequence[str]]:
-    found = layouts.find(source, task)
-    names = found.names if classes is None else class_names(classes, found.texts())
-    if task:
-        parts = targets.datasets(found.parts, task, names, source)
-    else:
-        labels, known = numbered(found.parts, names, ignored, source)
-        parts = {
-            part: Dataset(source, found.parts[part].images, values, used, known, ignored)
-            for part, (values, used) in labels.items()
-        }
-    stacks = [part.images for part in found.parts.values()]
-    check_alike([path for images in stacks if isinstance(images, list) for path in images])
-    return parts, found.files
+    asked = next((annotation for annotation in Annotation if annotation.value == task), None)
+    export = discovery.read(source, asked, classes is not None)
+    given = None if classes is None else class_names(classes, export.texts())
+    splits = numbering.datasets(export, asked, given, ignore_label, source)
+    for dataset in splits.values():
+        dataset._defect_masks = export.defect_masks
+    names = given or export.names
+    has_lines = isinstance(names, PlainList) and export.annotation is not Annotation.BOXES
+    return Data(splits, seed, export.files, hold_out, names.path if has_lines else "")  # type: ignore[union-attr]
 
 
 def class_names(classes: PathLike | Sequence[str], labels: Collection[str] = ()) -> list[str]:
@@ -92,24 +76,31 @@ def class_names(classes: PathLike | Sequence[str], labels: Collection[str] = ())
 
 
 class Data:
-    """What `open_data` returns. `fit` and `evaluate` take it whole, or one of its parts."""
+    """What `open_data` returns. `fit` and `evaluate` take it whole, or one of its splits."""
 
     def __init__(
         self,
-        parts: dict[str, Dataset],
+        splits: dict[str, Dataset],
         seed: int,
         files: Sequence[str] = (),
         hold_out: float = HELD_OUT,
+        class_list: str = "",
     ) -> None:
-        self._hold_out = hold_out
-        self._parts, self._seed, self._lists_and_arrays = parts, seed, files
-        self._main = next(parts[part] for part in ("train", WHOLE, "val", "test") if part in parts)
-        tests = [parts[part] for part in ("val", "test") if part in parts]
-        self._held_out = [part for part in tests if part is not self._main]
+        """`class_list` is the path of a list of classes whose first line could be a title."""
+        self._hold_out, self._class_list = hold_out, class_list
+        self._parts, self._seed, self._label_files = splits, seed, files
+        self._main = next(
+            splits[name] for name in ("train", WHOLE, "val", "test") if name in splits
+        )
+        tests = [splits[name] for name in ("val", "test") if name in splits]
+        self._held_out = [split for split in tests if split is not self._main]
         self._used_elsewhere: set[int] = set()  # Labels that other boards of a fleet train on.
+        self._chosen: tuple[Dataset, Dataset | None] | None = None
+        if self._held_out:
+            self._chosen = self._main, self._held_out[0]
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{part} {len(samples)}" for part, samples in self._parts.items())
+        sizes = ", ".join(f"{name} {len(samples)}" for name, samples in self._parts.items())
         return f"<Data of {self._main._source}: {len(self.classes)} classes; {sizes}>"
 
     @property
@@ -119,21 +110,32 @@ class Data:
 
     @property
     def train(self) -> Dataset:
-        return self._main if self._held_out else self._split[0]
+        return self._train_and_val()[0]
 
     @property
     def val(self) -> Dataset | None:
-        """The val part, else the test part, else a share of each class, if that is any."""
-        return self._held_out[0] if self._held_out else self._split[1]
+        """The val split, else the test split, else a share of each class, if that is any."""
+        return self._train_and_val()[1]
 
     @property
     def test(self) -> Dataset | None:
-        """The test part, else `val`."""
+        """The test split, else `val`."""
         return self._held_out[-1] if self._held_out else self.val
 
     @property
     def _to_evaluate(self) -> Dataset:
         return self._held_out[-1] if self._held_out else self._main
+
+    @cached_property
+    def levels(self) -> Levels | None:
+        """Black and white for all of its images, if they have more than 8 bits."""
+        images = self._main._images
+        return common_levels(images) if isinstance(images, list) else None
+
+    def record_levels(self, model: Model) -> None:
+        """Have a model that will learn from these images scale all deep images as it does them."""
+        if "levels" not in model.preprocessing and self.levels:
+            model.preprocessing = model.preprocessing | {"levels": list(self.levels)}
 
     @cached_property
     def shape(self) -> Shape:
@@ -146,26 +148,45 @@ class Data:
         channels = 1
         for path in images[:: max(len(images) // _PROBED, 1)]:
             with suppress(DamagedImageError):
-                image = read_image(path, 1024)
+                image = read_image(path, 1024, self.levels)
                 sizes[image.height, image.width] += 1
                 channels = max(channels, len(image.mode))
         if not sizes:
             read_image(images[0])  # Raises, with the cause.
         return (channels, *sizes.most_common(1)[0][0])
 
-    @cached_property
-    def _split(self) -> tuple[Dataset, Dataset | None]:
+    def split(self, learnt: Container[bytes] = (), by_position: bool = False) -> Data:
+        """A copy that validates on no image whose fingerprint is `learnt` or is trained on.
+
+        `by_position` gives the split with which checkpoints of versions 1 and 2 were made.
+        """
+        data = copy.copy(self)
+        if not self._held_out:
+            data._chosen = self._held_apart(learnt, by_position)
+        elif not by_position and isinstance(self._main._images, list):
+            val, trained = self._held_out[0], set(fingerprints(self._main))
+            fresh = [not key or not (key in trained or key in learnt) for key in fingerprints(val)]
+            if not any(fresh):
+                log.warning("Every val image of %s is trained on too, and flatters", val._source)
+            elif not all(fresh):
+                log.info("Not validating on %d image(s) that are trained on", fresh.count(False))
+                data._chosen = self._main, val._subset(val._picks[fresh])
+        return data
+
+    def _train_and_val(self) -> tuple[Dataset, Dataset | None]:
+        self._chosen = self._chosen or self._held_apart((), True)
+        return self._chosen
+
+    def _held_apart(
+        self, learnt: Container[bytes], by_position: bool
+    ) -> tuple[Dataset, Dataset | None]:
         whole = self._main
         if not self._hold_out:
             return whole, None
-        labels = whole._labels
-        groups = labels if isinstance(labels, np.ndarray) else np.zeros(len(whole), np.int32)
-        order = np.random.default_rng(self._seed).permutation(len(whole))
-        order = order[np.argsort(groups[order], kind="stable")]
-        held = np.zeros(len(whole), bool)
-        for members in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-            count = min(math.floor(len(members) * self._hold_out + 0.5), len(members) - 1)
-            held[members[:count]] = True
+        if by_position:
+            held = hold_out.by_position(whole, self._hold_out, self._seed)
+        else:
+            held = hold_out.by_content(whole, self._hold_out, self._seed, learnt, self.levels)
         if not held.any():
             log.info("%s has too few samples to hold any out for validation", whole._source)
             return whole, None
@@ -176,33 +197,77 @@ class Data:
         return whole._subset(np.flatnonzero(~held)), whole._subset(np.flatnonzero(held))
 
     def _all_parts(self) -> list[Dataset]:
-        """With those of its own split, if that has been made."""
-        return [*self._parts.values(), *filter(None, vars(self).get("_split", ()))]
+        """Every split, with train and val once these have been chosen."""
+        return list(
+            {id(s): s for s in (*self._parts.values(), *(self._chosen or ())) if s}.values()
+        )
 
     def _files(self) -> Iterator[str]:
-        """All that the data is read from."""
-        yield from self._lists_and_arrays
-        for part in self._parts.values():
-            yield from part._files()
+        """The paths of all that the data is read from."""
+        yield from self._label_files
+        for split in self._parts.values():
+            yield from split._files()
 
     def _check_trainable(self) -> None:
+        """Refuse data from which no sound new head can be trained."""
         main = self._main
-        if main._task in _OF_LISTS:
+        self.check_classes()
+        if main._annotation not in (Annotation.CLASS, Annotation.MAP):
             return
-        labels = main._used | self._used_elsewhere
-        used = [main._classes.names[label] for label in labels - {main._ignore_label}]
-        if len(used) < 2 and main._task != "boxes":
-            only = listed(used) or "the ignored one"
+        labels = (main._used | self._used_elsewhere) - {main._ignore_label}
+        names = main._classes.names
+        if len(labels) < 2:
+            only = listed(names[label] for label in labels) or "the ignored one"
             raise DataError(
                 f"{main._source} has only one class to train on, {only}, and a classifier needs "
                 "at least two. Add images of another, such as a folder `other`, or name the "
                 "folder that holds all of the classes."
             )
-        names = main._classes.names
-        ends = {min(names), max(names)} - labels - {main._ignore_label}
-        if idle := [names[label] for label in sorted(ends)]:
-            log.warning(
-                "%s has nothing to train on for %s. The first class is %r; if that is a title in "
-                "the list of classes, or the labels count from 1, correct it.",
-                *(main._source, listed(idle), next(iter(names.values()))),
+        unseen = {label for split in self._held_out for label in split._used - labels}
+        if unseen and not main._classes.numbered:
+            missing = listed(names[label] for label in sorted(unseen))
+            raise DataError(
+                f"the classes differ: {main._source} has {missing} "
+                "to score on, but not to train on. Spell them alike in every split, or add "
+                "training images."
             )
+
+    def check_classes(self, known: Container[str] = ()) -> None:
+        """Refuse a title in the list of classes, and classes that have nothing to learn from.
+
+        A name that the model has `known` already is no title.
+        """
+        main, names = self._main, self._main._classes.names
+        used = {k for split in self._parts.values() for k in split._used} | self._used_elsewhere
+        # A title pushes the last names beyond the numbers in use, or is itself a name not in use.
+        labels = [*names][:: -1 if main._classes.numbered else 1]
+        idle = list(takewhile(lambda label: label not in {*used, main._ignore_label}, labels))
+        if self._class_list and 0 < len(idle) <= TITLE_LINES and names[min(names)] not in known:
+            raise DataError(
+                f"{self._class_list} names {listed(names[label] for label in idle)}, which no "
+                f"image has. If its first line, {names[min(names)]!r}, is a title, remove it. Or "
+                "number the lines, as in `0,cat`, or remove the classes that are not in use."
+            )
+        if main._annotation is not Annotation.CLASS or not isinstance(main._images, list):
+            return
+        is_numeric = not self._class_list and None not in map(as_real, names.values())
+        if is_numeric and 2 * len(main._used) > len(main) >= _MANY:
+            raise DataError(
+                f"{main._source} has {len(main._used)} different numbers for {len(main)} images. "
+                "If they are measurements, pass --task values. If not, list them in a classes.txt."
+            )
+        assert isinstance(main._labels, np.ndarray)
+        errors: dict[int, Exception | None] = {}
+        for path, label in zip(main._images, main._labels.tolist()):
+            if errors.get(label, True) and label != main._ignore_label:
+                try:
+                    read_image(path, 1, self.levels)
+                    errors[label] = None
+                except DamagedImageError as error:
+                    errors[label] = error
+        for label, cause in errors.items():
+            if cause:
+                raise DataError(
+                    f"no image of the class {names[label]!r} can be read ({cause}). Save them as "
+                    "JPEG or PNG, or remove the class."
+                )

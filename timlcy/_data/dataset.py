@@ -1,21 +1,26 @@
-"""One part of a data set: images and their labels, read when they are needed."""
+"""One split of a data set: images and their labels, read when they are needed."""
 
 from __future__ import annotations
 
+import copy
 import os
 import time
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from timlcy._data.classes import Classes
-from timlcy._data.readers.parts import MapFiles
+from timlcy._data.export import Annotation
+from timlcy._data.label_maps import MapFiles
 from timlcy._data.rows import Stack, in_pieces
 from timlcy._support.log import log
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _SAMPLED_FILES = 64
 
@@ -31,12 +36,15 @@ class Dataset:
         used: set[int],
         classes: Classes,
         ignore_label: int | None,
-        picks: NDArray[np.intp] | None = None,
     ) -> None:
         self._source, self._images, self._labels = source, images, labels
         self._used, self._classes, self._ignore_label = used, classes, ignore_label
-        self._picks = np.arange(len(images)) if picks is None else picks
+        self._picks = np.arange(len(images))
         self._damaged: set[int] = set()
+        has_maps = isinstance(labels, MapFiles) or len(labels.shape) > 1
+        self._annotation = Annotation.MAP if has_maps else Annotation.CLASS
+        self._defect_masks: dict[str, str] = {}  # By image's path, where MVTec's layout has one.
+        self._fingerprints: dict[int, bytes | None] = {}  # A cache that all subsets share.
 
     def __len__(self) -> int:
         return len(self._picks)
@@ -47,23 +55,23 @@ class Dataset:
     @property
     def _task(self) -> str:
         """The task that these labels are for."""
-        has_maps = isinstance(self._labels, MapFiles) or len(self._labels.shape) > 1
-        return "label_map" if has_maps else "classes"
+        return self._annotation.value
 
-    def _subset(self, picks: NDArray[np.intp]) -> Dataset:
-        held = self._images, self._labels, self._used, self._classes, self._ignore_label
-        return Dataset(self._source, *held, picks)
+    def _subset(self, picks: NDArray[np.intp]) -> Self:
+        part = copy.copy(self)
+        part._picks, part._damaged = picks, set()
+        return part
 
     @staticmethod
     def _of_images(source: str, images: list[str] | Stack) -> Dataset:
-        """As if all were of one class."""
+        """Unlabelled images, as a data set of one nameless class."""
         return Dataset(
             source, images, np.zeros(len(images), np.int32), {0}, Classes({0: ""}, True), None
         )
 
     def _unlabelled(self) -> Dataset:
         same = self._of_images(self._source, self._images)._subset(self._picks)
-        same._damaged = self._damaged
+        same._damaged, same._fingerprints = self._damaged, self._fingerprints
         return same
 
     def _files(self) -> Iterator[str]:
@@ -92,12 +100,12 @@ class Dataset:
         return False
 
     def _checksum(self) -> int:
-        """Tells data sets apart, wherever they lie."""
+        """A number that tells data sets apart, wherever they lie."""
         return checksum([self._picks.astype("<i4"), self._images, self._labels])
 
 
 def checksum(stacks: Iterable[list[str] | Stack]) -> int:
-    """Of all values in arrays; of the sizes of files, and the whole of a few."""
+    """A CRC of all values in arrays, and of the sizes of files and the bytes of a few."""
     total = 0
     for stack in stacks:
         pieces = _file_traits(stack) if isinstance(stack, list) else in_pieces(stack)

@@ -14,11 +14,13 @@ _PIECE = 2**18
 
 
 def fingerprints(dataset: Dataset) -> Iterator[bytes | None]:
-    """For each sample. None for a file that cannot be read, which decoding it will report."""
-    images = dataset._images
+    """A hash of each sample's bytes. None for a file that cannot be read."""
+    images, known = dataset._images, dataset._fingerprints
     for index in dataset._picks.tolist():
         if isinstance(images, list):
-            yield _of_file(images[index])
+            if index not in known:
+                known[index] = _of_file(images[index])
+            yield known[index]
         else:
             yield blake2b(images[np.array([index])].tobytes(), digest_size=BYTES).digest()
 

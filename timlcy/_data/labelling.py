@@ -9,15 +9,15 @@ import numpy as np
 
 from timlcy._data.dataset import Dataset
 from timlcy._data.images.augmentation import Move
-from timlcy._data.images.decoding import DamagedImageError, read_label_map
+from timlcy._data.images.decoding import DamagedImageError
 from timlcy._data.images.preprocessing import Framing as Framing
 from timlcy._data.images.preprocessing import Size, resampled_labels
-from timlcy._data.readers.parts import MapFiles
+from timlcy._data.label_maps import MapFiles
 from timlcy._support.types import Array
 
 
 class Labelling:
-    """Each task has a subclass."""
+    """Gives samples' labels as one network's outputs. Each kind of annotation has a subclass."""
 
     def read(self, indices: Sequence[int], framing: Framing) -> Array:
         """The labels of these samples, one a row. Raises DamagedImageError."""
@@ -28,7 +28,7 @@ class Labelling:
 
 
 class ClassLabelling(Labelling):
-    """A position among `width` outputs for each image. `known` are their names, if any."""
+    """Gives each image a position among `width` outputs, whose names may be `known`."""
 
     def __init__(
         self, dataset: Dataset, known: list[str] | None, width: int, ignored: int | None
@@ -44,7 +44,7 @@ class ClassLabelling(Labelling):
 
     @classmethod
     def of_own_classes(cls, dataset: Dataset) -> ClassLabelling:
-        """For a network that will get a new head."""
+        """The labelling for a network that will get a new head with the data's classes."""
         names = list(dataset._classes.names.values())
         return cls(dataset, names, len(names), None)
 
@@ -57,7 +57,7 @@ class ClassLabelling(Labelling):
 
 
 class MapLabelling(ClassLabelling):
-    """The same for each pixel of an output of this `size`."""
+    """Gives each pixel of an output of this `size` a position among the classes."""
 
     def __init__(
         self, dataset: Dataset, known: list[str] | None, width: int, ignored: int | None, size: Size
@@ -69,7 +69,7 @@ class MapLabelling(ClassLabelling):
         maps = np.empty((len(indices), *self._size), np.int32)
         for labels, index in zip(maps, indices):
             if isinstance(self._labels, MapFiles):
-                found = read_label_map(self._labels[index])
+                found = self._labels.read(index)[0]
                 _check_proportions(self._labels[index], found, framing.size)
             else:
                 found = self._labels[np.array([index])].squeeze()

@@ -19,3 +19,8 @@ HEADER_VALUES = 2**21  # The same, in the header of a .timlcy or .safetensors fi
 XML_MARKS = 2**18  # Tags and attributes.
 TOKENS = 2**17  # Words and punctuation marks, in YAML or a Python literal.
 PROTOTXT_TOKENS = 2**20
+
+# A labelling tool's JSON or XML for a whole data set, which is read one entry at a time.
+EXPORT_BYTES = 2**30
+ENTRY_BYTES = 2**25  # LabelMe embeds the photo.
+ENTRY_VALUES = 2**20

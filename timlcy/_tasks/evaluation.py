@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from timlcy._data import provenance
+from timlcy._data import provenance, tables
 from timlcy._data.data import Data
 from timlcy._data.dataset import Dataset
 from timlcy._data.feed import ArrayFeed, DatasetFeed, Feed
-from timlcy._data.readers import tables
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support import checks, plots
 from timlcy._support.errors import ArgumentError, DataError

@@ -57,6 +57,7 @@ class TrainingRun:
         if isinstance(x, Data):
             fleet.share_classes(x)
             x._check_trainable()
+            x.record_levels(self.session.model)
             x, validation = x.train, x.val if validation is None else validation
         if isinstance(x, Dataset):
             _adopt_classes(self.session.model, x)

@@ -164,7 +164,7 @@ def _json_list(is_wanted: bool) -> Iterator[Callable[[object], None]]:
 
 
 def _expanded(names: list[str]) -> list[str]:
-    from timlcy._data.readers.parts import images_under
+    from timlcy._data.tree import images_under
 
     paths = [p for name in names for p in (images_under(name) if os.path.isdir(name) else [name])]
     if not paths:

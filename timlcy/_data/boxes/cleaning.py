@@ -4,30 +4,32 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from timlcy._data.boxes.export import Sample
+from timlcy._data.export import Boxes, Sample
 from timlcy._data.images.decoding import QUARTER_TURNS, DamagedImageError, orientation
 from timlcy._data.images.opening import opened
 from timlcy._support.errors import DataError
 from timlcy._support.log import log
 from timlcy._support.text import listed
-from timlcy._support.types import Array
+from timlcy._support.types import Array, Floats
 
 Sides = tuple[float, float]  # Width and height.
 _SLACK = 1.5  # Pixels by which tools that count from 1, or that round, overstep the edge.
 
 
 class Picture(NamedTuple):
+    """An image's size and EXIF orientation."""
+
     stored: Sides
     orientation: int
 
     @classmethod
     def of(cls, path: str) -> Picture | None:
-        """From its header alone. A damaged one is named when its turn comes."""
+        """Read the image's header. None for a damaged one, which the batch loader reports."""
         try:
             with opened(path) as found:
                 image = found.image
@@ -44,14 +46,14 @@ class Picture(NamedTuple):
     def upright(self) -> Sides:
         return self.stored[::-1] if self.orientation >= QUARTER_TURNS else self.stored
 
-    def was_labelled_as_stored(self, declared: Sides | None) -> bool | None:
-        """Some tools ignore EXIF. Only the proportions that they declare can show it."""
+    def declares_stored(self, declared: Sides | None) -> bool | None:
+        """Whether a declared size is that of the stored pixels. None if that cannot be told."""
         if not declared or _alike(self.stored, self.upright):
             return None
         return _alike(declared, self.stored) or (False if _alike(declared, self.upright) else None)
 
     def turned(self, shares: Array) -> Array:
-        """From shares of the stored pixels to those of the upright picture."""
+        """Turn boxes from shares of the stored pixels to those of the upright picture."""
         x, y = shares[:, ::2], shares[:, 1::2]
         if self.orientation >= QUARTER_TURNS:
             x, y = y, x
@@ -64,67 +66,95 @@ def _alike(a: Sides, b: Sides) -> bool:
     return math.isclose(a[0] * b[1], a[1] * b[0], rel_tol=0.02)
 
 
+def _fits(reach: Sides, sides: Sides) -> bool:
+    return reach[0] <= sides[0] + _SLACK and reach[1] <= sides[1] + _SLACK
+
+
+def _rows(boxes: Boxes) -> Array:
+    return np.array(boxes.rows).reshape(-1, 6)
+
+
 class Cleaner:
-    def __init__(self, samples: Iterable[Sample], in_shares: bool) -> None:
-        self._in_shares = in_shares
-        self.pictures: dict[str, Picture | None] = {}
-        self._notes: dict[str, list[str]] = defaultdict(list)
-        verdicts = set()
-        for sample in samples:
-            picture = self.pictures[sample.image] = Picture.of(sample.image)
-            verdicts.add(picture and picture.was_labelled_as_stored(sample.size))
+    """Settles, for all of a split's boxes at once, which picture their numbers are measured on."""
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self.pictures = {sample.image: Picture.of(sample.image) for sample in samples}
+        self._repairs: dict[str, list[str]] = defaultdict(list)
+        # How far boxes in pixels reach, by the declared size and the kind of picture.
+        self._reach: dict[tuple[Sides | None, Picture], Sides] = {}
+        for image, boxes, _ in samples:
+            if boxes and (picture := self.pictures[image]):
+                rows, known = _rows(boxes), self._reach.get((boxes.size, picture), (0, 0))
+                right, bottom = rows[rows[:, 1] == 0, 4:].max(0, initial=0).tolist()
+                self._reach[boxes.size, picture] = max(right, known[0]), max(bottom, known[1])
+        # No box lies within the first pixel, so these are shares in a format that expects pixels.
+        self._in_shares = all(max(reach) <= 1.01 for reach in self._reach.values())
+        verdicts = {picture.declares_stored(size) for size, picture in self._reach}
+        # A tool may declare the stored size and yet draw upright. Its boxes then overstep it.
+        self._drew_upright = any(
+            size and picture.declares_stored(size) and _fits(far, size[::-1]) > _fits(far, size)
+            for (size, picture), far in self._reach.items()
+        )
         # One tool labelled them all, so those that show what it did speak for the others.
         self._ignored_exif = True in verdicts and False not in verdicts
 
-    def boxes(self, sample: Sample) -> tuple[Array, Array]:
-        """The corners of the sample's marks, and which of them are of any use."""
-        picture, marks = self.pictures[sample.image], sample.marks or []
-        corners = np.array([mark.corners for mark in marks], float).reshape(-1, 4)
-        if not np.isfinite(corners).all():
-            raise DataError(f"a box of {sample.image} has a corner that is no number. Correct it.")
-        if picture is None or not marks:
-            return corners, np.zeros(len(marks), bool)
-
-        def note(text: str, boxes: Array | None = None) -> None:
-            self._notes[text] += [sample.image] * (1 if boxes is None else int(boxes.sum()))
-
-        as_stored = picture.was_labelled_as_stored(sample.size)
-        as_stored = self._ignored_exif if as_stored is None else as_stored
-        if not self._in_shares:
+    def cleaned(self, image: str, boxes: Boxes, numbers: Mapping[str | int, int]) -> Floats:
+        """Rows of class, kind and corners, in shares of the upright picture."""
+        if not (picture := self.pictures[image]) or not boxes:
+            return np.empty((0, 6), np.float32)
+        rows, declared = _rows(boxes), boxes.size
+        corners, in_pixels = rows[:, 2:], (rows[:, 1] == 0) & (not self._in_shares)
+        if in_pixels.any():
+            says_stored = picture.declares_stored(declared)
+            as_stored = self._ignored_exif if says_stored is None else says_stored
+            as_stored = as_stored and not self._drew_upright
+            if declared and says_stored and not as_stored:
+                declared = declared[::-1]
             real = picture.stored if as_stored else picture.upright
-            frame = _frame(real, sample.size, corners)
-            if sample.size and sample.size != real:
-                done = "kept in its pixels" if frame == real else "scaled to it"
-                note(f"%d image(s) have another size than their labels say; boxes were {done}")
-            corners = corners / (frame * 2)
-        if picture.orientation > 1:
-            done = "turned with them" if as_stored else "taken to be on the upright picture"
-            note(f"%d image(s) have an EXIF rotation, and their boxes were {done}")
-            corners = picture.turned(corners) if as_stored else corners
-        corners = np.sort(corners.reshape(-1, 2, 2), 1).reshape(-1, 4)
+            frame = _frame(image, real, declared, self._reach[boxes.size, picture])
+            corners[in_pixels] /= frame * 2
+            if frame != real:
+                self._repairs["Scaled the boxes of %d image(s) that were resized"].append(image)
+            if as_stored and picture.orientation > 1:
+                self._repairs["Turned the boxes of %d image(s) by their EXIF tag"].append(image)
+                corners = np.sort(picture.turned(corners).reshape(-1, 2, 2), 1).reshape(-1, 4)
         clipped = corners.clip(0, 1)
         had_size, has_size = ((c[:, 2] > c[:, 0]) & (c[:, 3] > c[:, 1]) for c in (corners, clipped))
+        if (had_size & ~has_size).any() and not has_size.any():
+            raise DataError(
+                f"the boxes of {image} lie outside the picture. Check that its labels are its own, "
+                "and that it was not cropped or resized since."
+            )
         oversteps = (np.abs(clipped - corners) * (picture.upright * 2) > _SLACK).any(1)
-        note("Left out %d box(es) of no size", ~had_size)
-        note("Left out %d box(es) that lie outside their picture", had_size & ~has_size)
-        note("Clipped %d box(es) that reach over their picture's edge", has_size & oversteps)
-        return clipped, has_size
+        for repair, which in (
+            ("Left out %d box(es) of no size", ~had_size),
+            ("Left out %d box(es) that lie outside their picture", had_size & ~has_size),
+            ("Clipped %d box(es) that reach over their picture's edge", has_size & oversteps),
+        ):
+            self._repairs[repair] += [image] * int(which.sum())
+        labels = [numbers[label] for label in boxes.labels]
+        return np.column_stack([labels, rows[:, 0], clipped]).astype(np.float32)[has_size]
 
     def report(self) -> None:
-        for text, images in self._notes.items():
+        for repair, images in self._repairs.items():
             if images:
-                log.warning(f"{text}: %s", len(images), listed(dict.fromkeys(images), 3))
+                log.warning(f"{repair}: %s", len(images), listed(dict.fromkeys(images), 3))
 
 
-def _frame(real: Sides, declared: Sides | None, corners: Array) -> Sides:
-    """The size in whose pixels the corners are. The image may have been resized since."""
-    if not declared or min(declared) <= 0:
+def _frame(image: str, real: Sides, declared: Sides | None, reach: Sides) -> Sides:
+    """The size in whose pixels the boxes are. The image may have been resized since."""
+    if not declared or declared == real:
         return real
-    fits_real, fits_declared = (
-        bool((corners <= np.add(sides * 2, _SLACK)).all()) for sides in (real, declared)
-    )
-    return (
-        declared
-        if (_alike(real, declared) if fits_real == fits_declared else fits_declared)
-        else real
+    fits_real, fits_declared = _fits(reach, real), _fits(reach, declared)
+    if _alike(real, declared):
+        return real if fits_real and not fits_declared else declared
+    is_swapped = declared == real[::-1]  # Converters mix up the two, but nobody resizes so.
+    if fits_real and (is_swapped or not fits_declared):
+        return real
+    if fits_declared and not (fits_real or is_swapped):
+        return declared
+    raise DataError(
+        f"{image} is {real[0]} x {real[1]}, but its labels say {declared[0]:g} x {declared[1]:g}, "
+        "and its boxes do not show which they are measured in. Put back the image that was "
+        "labelled, or correct the size in its labels."
     )

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 
 import numpy as np
 
-from timlcy._data.boxes.export import COUNTED
 from timlcy._data.classes import Classes
 from timlcy._data.dataset import Dataset, checksum
+from timlcy._data.export import COUNTED, Annotation
 from timlcy._data.images.augmentation import Move
 from timlcy._data.labelling import Framing, Labelling
 from timlcy._support.types import Array, Floats
@@ -19,11 +18,11 @@ CLASS, KIND, CORNERS, ROW = 0, 1, slice(2, 6), 6
 
 
 class LabelledBoxes(np.ndarray):
-    """A batch's labels, which cannot be taken for an array of targets."""
+    """A batch's boxes. The type keeps them from being taken for an array of targets."""
 
 
 class BoxDataset(Dataset):
-    """`boxes` has each image's rows. `aspect` is the usual picture's width over its height."""
+    """Images with their rows of `boxes`. `aspect` is the usual picture's width over height."""
 
     def __init__(
         self,
@@ -41,15 +40,7 @@ class BoxDataset(Dataset):
         # A split keeps the share of the images that start with each class, and of the empty ones.
         firsts = np.array([its[0, CLASS] if len(its) else -1 for its in boxes], np.int32)
         super().__init__(source, images, firsts, used, classes, None)
-
-    @property
-    def _task(self) -> str:
-        return "boxes"
-
-    def _subset(self, picks: Array) -> Dataset:
-        part = copy.copy(self)
-        part._picks, part._damaged = picks, set()
-        return part
+        self._annotation = Annotation.BOXES
 
     def _boxes_of(self, index: int) -> Floats:
         return self._rows[slice(*self._spans[index])]
@@ -63,7 +54,7 @@ class BoxDataset(Dataset):
 
 
 class BoxLabelling(Labelling):
-    """For each image a row for the picture itself, then its boxes, then rows of class -1.
+    """Gives each image a row for the picture itself, then its boxes, then rows of class -1.
 
     All are in shares of the network's input, and not clipped to it. `places` gives the model's
     number for each of the data's classes.
@@ -72,7 +63,7 @@ class BoxLabelling(Labelling):
     def __init__(self, dataset: BoxDataset, places: dict[int, int]) -> None:
         self._dataset, names = dataset, dataset._classes.names
         self.names = {place: names[label] for label, place in places.items()}
-        self._places = np.array([places.get(label, -1) for label in range(len(names))])
+        self._places = np.array([places.get(label, -1) for label in range(max(names) + 1)])
         self._most = int(np.diff(dataset._spans).max(initial=0))
 
     def read(self, indices: Sequence[int], framing: Framing) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlcy._data.images import depth
-from timlcy._data.images.depth import Encoding
+from timlcy._data.images.depth import Encoding, Levels
 from timlcy._data.images.opening import DamagedImageError as DamagedImageError
 from timlcy._data.images.opening import Encoded as Encoded
 from timlcy._data.images.opening import Opened, Source, decoding, opened
@@ -37,41 +37,45 @@ _TURNS = {
 }
 QUARTER_TURNS = 5  # Orientations from this one on swap the width and the height.
 _GREY = ("1", "L", "LA", "La")
-_PROBED = 16
+_PROBED = 256
 
 
-def read_image(source: Source, enough: int | None = None) -> Image:
+def read_image(source: Source, enough: int | None = None, levels: Levels | None = None) -> Image:
     """From a path or from a file's bytes: upright, in mode L or RGB.
 
-    A JPEG may come smaller, with sides of at least `enough`.
+    A JPEG may come smaller, with sides of at least `enough`. `levels` are for deep images.
     """
-    return read_image_and_size(source, enough)[0]
+    return read_image_and_size(source, enough, levels)[0]
 
 
-def read_image_and_size(source: Source, enough: int | None = None) -> tuple[Image, tuple[int, int]]:
+def read_image_and_size(
+    source: Source, enough: int | None = None, levels: Levels | None = None
+) -> tuple[Image, tuple[int, int]]:
     """With the rows and columns of the upright picture, however small it is decoded."""
     with opened(source, enough) as found:
         is_whole = found.image.size == found.full_size
-        image = _eight_bits(found)
+        image = _eight_bits(found, levels)
         width, height = image.size if is_whole else found.full_size or image.size
         is_turned = not is_whole and orientation(found.image) >= QUARTER_TURNS
         return image, (width, height) if is_turned else (height, width)
 
 
-def plain(image: Image) -> Image:
+def plain(image: Image, levels: Levels | None = None) -> Image:
     """The caller's own Pillow image, as `read_image` would give it."""
     name = str(getattr(image, "filename", None) or "the image")
     with decoding(name):
-        return _eight_bits(Opened(image, name))
+        return _eight_bits(Opened(image, name), levels)
 
 
-def _eight_bits(source: Opened) -> Image:
+def _eight_bits(source: Opened, levels: Levels | None) -> Image:
     encoding = Encoding.of(source)
     if encoding.loses_colours:
-        raise DataError(f"{source.name} has colours that do not fill their 16 bits. {depth.ADVICE}")
+        raise DataError(
+            f"{source.name} has colours that do not fill their 16 bits. Save it with 8."
+        )
     image = _upright(source.image)
     if encoding.is_deep(image) or encoding.is_unstretched:
-        return pillow().fromarray(depth.as_bytes(image, encoding, source.name))
+        return pillow().fromarray(depth.as_bytes(image, encoding, source.name, levels))
     mode = "L" if image.mode in _GREY else "RGB"
     if image.mode in ("LA", "La", "PA", "RGBA", "RGBa") or "transparency" in image.info:
         return opaque(image if image.mode == mode + "A" else image.convert(mode + "A"), source.name)
@@ -97,29 +101,24 @@ def orientation(image: Image) -> int:
         return 1
 
 
-def check_alike(paths: Sequence[str]) -> None:
-    """Where only their pixels tell the range of TIFFs, a dark one must not be read as bright."""
-    tiffs = [path for path in paths if path.lower().endswith((".tif", ".tiff"))]
-    if not any(map(_wide_range, tiffs[:: max(len(tiffs) // _PROBED, 1)])):
-        return
-    firsts: dict[str, tuple[str, depth.Range]] = {}
-    for path in tiffs:
-        if found := _wide_range(path):
-            other, expected = firsts.setdefault(found[0], (path, found[1]))
-            if found[1][:2] != expected[:2]:
-                raise DataError(
-                    f"{other} seems to range from {expected}, but {path} from {found[1]}, so they "
-                    f"would not be scaled alike. {depth.ADVICE}"
-                )
+def common_levels(paths: Sequence[str]) -> Levels | None:
+    """One range for a data set of deep images, from some of them. None for ordinary images."""
+
+    def deep_samples() -> Iterator[tuple[NDArray[Any], Encoding]]:
+        for path in paths[:: max(len(paths) // _PROBED, 1)]:
+            with suppress(DamagedImageError), opened(path) as source:  # The loader reports these.
+                if not (encoding := Encoding.of(source)).is_deep(source.image):
+                    raise _NotDeepError(path)
+                yield encoding.samples(_upright(source.image)), encoding
+
+    try:
+        return depth.common_levels(deep_samples())
+    except _NotDeepError:
+        return None
 
 
-def _wide_range(path: str) -> tuple[str, depth.Range] | None:
-    """The mode and range of an image of floats or of wide integers, unless it is all black."""
-    with suppress(DamagedImageError), opened(path) as source:  # Damage is named in its turn.
-        encoding, image = Encoding.of(source), source.image
-        if image.mode in ("I", "F") and (values := encoding.samples(_upright(image))).any():
-            return image.mode, depth.value_range(values, encoding, path)
-    return None
+class _NotDeepError(DataError):
+    """An image has 8 bits, so its data set has no range of its own."""
 
 
 def read_label_map(path: PathLike) -> NDArray[Any]:

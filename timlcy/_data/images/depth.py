@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 
 from timlcy._data.images.opening import Opened
 from timlcy._support.errors import DataError
-from timlcy._support.log import warn_once_a_folder
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 _BITS, _PHOTOMETRIC, _MAX, _FORMAT, _SIGNED_MIN, _SIGNED_MAX = 258, 262, 281, 339, 340, 341
 _WHITE_IS_ZERO, _SIGNED = 0, 2
 _OVERSHOOT = 1.5  # Resampling and gain take floats a little beyond white.
-ADVICE = "Save the images with 8 or 16 bits, or as floats from 0 to 1."
+_OUTLIERS = 0.001  # The share of an image's pixels, at either end, that may be dead or hot.
+_MARGIN = 0.1  # Of a measured range, at either end, for a colder or a warmer day.
+_SHADES = 16
+
+Levels = tuple[float, float]  # The stored numbers that are black and white.
 
 
 class Encoding(NamedTuple):
@@ -83,72 +87,79 @@ class Encoding(NamedTuple):
         return values
 
 
-class Range(NamedTuple):
-    black: float
-    white: float
-    doubtful: bool = False  # Only the pixels speak for it.
-
-    def __str__(self) -> str:
-        return f"{self.black:.10g} to {self.white:.10g}"
-
-
-def value_range(values: NDArray[Any], encoding: Encoding, name: str) -> Range:
-    """From the file's format and tags. Floats and 32-bit integers may leave it to their pixels."""
+def declared_levels(values: NDArray[Any], encoding: Encoding) -> Levels | None:
+    """Black and white as a file's format and tags give them. None where they do not."""
+    if encoding.maxval:
+        return 0, encoding.maxval
     tags, is_float = encoding.tags, values.dtype.kind == "f"
     finite = values[np.isfinite(values)] if is_float else values
     low, peak = finite.min(initial=0).item(), finite.max(initial=0).item()
     black, white = tags.get(_SIGNED_MIN, 0), tags.get(_SIGNED_MAX, tags.get(_MAX))
-    slack, contradicted = _OVERSHOOT if is_float else 1, False
     # Some programs put each image's own extremes in these tags, which would stretch it.
     if isinstance(white, int | float) and isinstance(black, int | float) and black < white:
-        contradicted = peak > white * slack
-        if _is_full_scale(white) and not contradicted:
-            return Range(min(black, 0), white)
+        if _is_full_scale(white) and peak <= white * (_OVERSHOOT if is_float else 1):
+            return min(black, 0), white
         if black < 0 or (_SIGNED_MAX in tags and not np.isclose(white, peak) and white > peak):
-            return Range(black, white)
+            return black, white
     if low < -max(peak, 1 if is_float else 255) / 4:
-        raise _no_range(name, low, peak)
+        return None
     if encoding.sixteen_bits or values.itemsize <= 2:
         bits = tags.get(_BITS, 16) - (values.dtype.kind == "i" and not encoding.sixteen_bits)
-        return Range(0, 2**bits - 1, doubtful=contradicted)
-    for white in (1, 255, 65535) if is_float else (255, 65535, np.iinfo(values.dtype).max):
-        if peak <= white * slack:
-            return Range(0, white, doubtful=white > 1 or peak > 1.1 or low < -0.1)
-    raise _no_range(name, low, peak)
+        return 0, 2**bits - 1
+    return (0, 1) if is_float and peak <= _OVERSHOOT else None
 
 
 def _is_full_scale(white: float) -> bool:
     return white in (2**bits - 1 for bits in range(8, 33))
 
 
-def _no_range(name: str, low: float, peak: float) -> DataError:
-    return DataError(
-        f"{name} has values from {low:g} to {peak:g}, and does not say which are black and white. "
-        f"{ADVICE} A TIFF may give its range in SMinSampleValue and SMaxSampleValue."
-    )
+def common_levels(images: Iterable[tuple[NDArray[Any], Encoding]]) -> Levels | None:
+    """One range for a data set: the declared one if its images fill that, or else their own.
+
+    None if they declare different ranges, each of which then holds.
+    """
+    declared, ends = set(), []
+    for values, encoding in images:
+        declared.add(declared_levels(values, encoding))
+        if (finite := values[np.isfinite(values)]).size:
+            ends += np.quantile(finite, (_OUTLIERS, 1 - _OUTLIERS)).tolist()
+    if not ends or (len(declared) > 1 and None not in declared):
+        return None
+    low, high = min(ends), max(ends)
+    known = None if None in declared else declared.pop()
+    if low == high or (known and 4 * (high - low) >= known[1] - known[0]):
+        return known
+    margin = _MARGIN * (high - low)
+    # Short numbers are the same on every machine, where a checkpoint may be resumed.
+    return float(f"{low - margin:.7g}"), float(f"{high + margin:.7g}")
 
 
-def as_bytes(image: Image, encoding: Encoding, name: str) -> NDArray[np.uint8]:
+def as_bytes(
+    image: Image, encoding: Encoding, name: str, levels: Levels | None
+) -> NDArray[np.uint8]:
     """The pixels of a deep image, from 0 to 255. Pillow's own conversion would clip them."""
-    if encoding.is_unstretched:
-        assert encoding.maxval
-        full = 255 if encoding.maxval < 256 else 65535
-        stretched = np.rint(np.asarray(image) / encoding.maxval * full).clip(0, full)
-        return (stretched // ((full + 1) // 256)).astype(np.uint8)
-    values = np.asarray(image) if encoding.maxval else encoding.samples(image)
-    black, white, doubtful = found = value_range(values, encoding, name)
-    if doubtful:
-        message = f"%s does not say which value is white, so its range was taken for %s. {ADVICE}"
-        warn_once_a_folder(message, name, found)
-    elif white == 65535 and 0 < values.max() < 4096:
-        message = "%s is nearly black: it has 16 bits, and uses %d. If that is its camera's depth, "
-        message += "scale such images to 16 bits, or give a TIFF its MaxSampleValue."
-        warn_once_a_folder(message, name, int(values.max()).bit_length())
+    values = encoding.samples(image)
+    black, white = levels or _own_levels(values, encoding, name)
     if values.dtype.kind == "f":
-        values = np.nan_to_num(values).clip(black, white)
-    if black == 0 and _is_full_scale(white) and white > 255:
+        values = np.nan_to_num(values, nan=black).clip(black, white)
+    if black == 0 and _is_full_scale(white) and white > 255 and not encoding.maxval:
         values = values // (int(white + 1) // 256)
     else:
         values = np.rint((values.astype(np.float32) - black) * (255 / (white - black)))
     grey = values.clip(0, 255).astype(np.uint8)
     return 255 - grey if encoding.tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO else grey
+
+
+def _own_levels(values: NDArray[Any], encoding: Encoding, name: str) -> Levels:
+    """The declared range, unless it would flatten the image to a few shades of grey."""
+    levels = declared_levels(values, encoding)
+    low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
+    if not levels and 0 <= low <= high <= 255 and not (values % 1).any():
+        return 0, 255  # Bytes, in a wider type.
+    if not levels or (levels[1] >= 2**15 - 1 and _SHADES <= high - low < levels[1] / _SHADES):
+        raise DataError(
+            f"{name} has values from {low:g} to {high:g}, and neither it nor the model says which "
+            f"are black and white. Train or teach a model on such images, which records their "
+            f"range; or save the images with 8 bits, or so that they fill 16."
+        )
+    return levels

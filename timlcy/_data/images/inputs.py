@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlcy._data.images.decoding import plain, read_image
+from timlcy._data.images.depth import Levels
 from timlcy._data.images.frames import Yuv420, as_image, write_frame
 from timlcy._data.images.preprocessing import Box, Framing, Preprocessing, Size
 from timlcy._model.model import Model
@@ -32,14 +33,15 @@ class Picture(NamedTuple):
     bgr: bool
     region: Box  # The input's edges, as shares of the picture. A letterbox reaches beyond it.
     size: Size  # Of the upright picture.
+    levels: Levels | None = None
 
     def upright(self, side: int | None = None) -> Image:
         """A new RGB image of it. With a `side`, a large JPEG may be decoded at a smaller size."""
         if isinstance(self.source, str | _ENCODED | os.PathLike):
-            return read_image(_path_or_bytes(self.source), side).convert("RGB")
+            return read_image(_path_or_bytes(self.source), side, self.levels).convert("RGB")
         if isinstance(self.source, np.ndarray | Yuv420):
             return as_image(self.source, self.bgr)
-        return plain(self.source).convert("RGB")
+        return plain(self.source, self.levels).convert("RGB")
 
     def seen_part(self, size: Size) -> tuple[tuple[int, int, int, int], Box]:
         """What the network saw of the picture, which is taken to have this size.
@@ -73,7 +75,8 @@ class ImageInputs:
             (target,) = preprocessing.layout.frames(buffer[offset : offset + 1])
             framing = _write(image, self._bgr, preprocessing, target)
             assert framing.size
-            self.pictures.append(Picture(image, self._bgr, framing.region, framing.size))
+            where = framing.region, framing.size
+            self.pictures.append(Picture(image, self._bgr, *where, preprocessing.levels))
 
 
 def in_batches(images: Any, size: int) -> Iterator[list[Any]]:
@@ -101,7 +104,7 @@ def _write(image: Any, bgr: bool, preprocessing: Preprocessing, target: Array) -
     if isinstance(image, str | _ENCODED | os.PathLike):
         picture, full_size = preprocessing.read_with_size(_path_or_bytes(image))
     elif library and isinstance(image, library.Image):
-        picture = plain(image)
+        picture = plain(image, preprocessing.levels)
         full_size = picture.height, picture.width
     else:
         frame = image if isinstance(image, Yuv420) else _checked_frame(image)

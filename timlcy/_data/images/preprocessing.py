@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from timlcy._data.images import letterbox
 from timlcy._data.images.decoding import BILINEAR, pillow, read_image_and_size
+from timlcy._data.images.depth import Levels
 from timlcy._model import pixels
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, FormatError, ShapeError
@@ -97,6 +98,12 @@ class Preprocessing:
             fit = settings.pop("fit", None)
             self._fit = fit and checks.choice("fit", fit, letterbox.FITS)
             self.pad = checks.integer("pad", settings.pop("pad", 0), 0, 255)
+            self.levels: Levels | None = None  # Black and white in images of over 8 bits.
+            if "levels" in settings:
+                levels = checks.real_array("levels", settings.pop("levels"))
+                if levels.shape != (2,) or not -1e38 < levels[0] < levels[1] < 1e38:
+                    raise ArgumentError("the levels must be two numbers, with the smaller first")
+                self.levels = float(levels[0]), float(levels[1])
             self._normalisation = _Normalisation.taken_from(settings, model, layout.channels)
             if settings or not isinstance(self.bgr, bool):
                 raise ArgumentError(f"this timlcy does not know all of {model.preprocessing}")
@@ -141,9 +148,9 @@ class Preprocessing:
     def read_with_size(self, path: PathLike | bytes) -> tuple[Image, Size]:
         """The image, decoded at no more than a few times the size that is needed, and its own."""
         if self.crop and not self.resize:
-            return read_image_and_size(path)  # The crop is in the image's own pixels.
+            return read_image_and_size(path, None, self.levels)  # The crop is in its own pixels.
         needed = max(*self.layout.size, *np.ravel(self.resize or 0).tolist())
-        return read_image_and_size(path, 2 * max(needed, 128))
+        return read_image_and_size(path, 2 * max(needed, 128), self.levels)
 
     def fits(self, layout: Layout) -> bool:
         """Whether images of this layout need no resampling and no change of colours."""

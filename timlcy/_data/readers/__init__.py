@@ -1,1 +1,1 @@
-"""One module for each way in which people lay out labelled data."""
+"""A module for each format of data. Each reader returns an `Export`."""

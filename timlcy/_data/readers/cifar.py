@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from timlcy._data.readers.parts import Found, Part
+from timlcy._data.export import Annotation, Export
 from timlcy._data.rows import Rows
 from timlcy._support.errors import DataError
 from timlcy._support.files import open_for_reading
@@ -20,7 +20,7 @@ def is_batch(path: str) -> bool:
     return re.fullmatch(r"(data_batch_\d+|test_batch)(\.bin)?", os.path.basename(path)) is not None
 
 
-def read(paths: list[str]) -> Found:
+def read(paths: list[str]) -> Export:
     binary = [path for path in paths if path.endswith(".bin")]
     if not binary:
         raise DataError(
@@ -30,10 +30,11 @@ def read(paths: list[str]) -> Found:
     groups: dict[str, list[str]] = {}
     for path in binary:
         groups.setdefault("test" if path.endswith("test_batch.bin") else "train", []).append(path)
-    return Found({part: _join(group) for part, group in groups.items()})
+    arrays = {split: _join(group) for split, group in groups.items()}
+    return Export(Annotation.CLASS, files=binary, arrays=dict(arrays))
 
 
-def _join(paths: list[str]) -> Part:
+def _join(paths: list[str]) -> tuple[Rows, Rows]:
     name = ", ".join(paths)
     images, labels = Rows(name, _SHAPE, np.uint8), Rows(name, (), np.uint8)
     for path in paths:
@@ -46,4 +47,4 @@ def _join(paths: list[str]) -> Part:
                 )
             labels.add(file, 0, size // _RECORD, _RECORD)
             images.add(file, 1, size // _RECORD, _RECORD)
-    return Part(images, labels)
+    return images, labels

@@ -10,7 +10,7 @@ from typing import IO, cast
 
 import numpy as np
 
-from timlcy._data.readers.parts import Found, Part, one_file_a_part
+from timlcy._data.export import Annotation, Export, one_file_a_split
 from timlcy._data.rows import Rows, check_size, read_packed
 from timlcy._support.errors import DataError
 from timlcy._support.files import open_for_reading
@@ -23,13 +23,14 @@ def is_images(path: str) -> bool:
     return _IMAGES.fullmatch(os.path.basename(path)) is not None
 
 
-def read(paths: list[str], beside: list[str]) -> Found:
-    """The parts in these files of images, whose labels are among the files `beside` them."""
+def read(paths: list[str], beside: list[str]) -> Export:
+    """Read the splits in these files of images, whose labels are among the files `beside` them."""
     unique = [path for path in paths if not (path.endswith(".gz") and path[:-3] in paths)]
-    return Found({part: _pair(path, beside) for part, path in one_file_a_part(unique).items()})
+    arrays = {split: _pair(path, beside) for split, path in one_file_a_split(unique).items()}
+    return Export(Annotation.CLASS, files=unique, arrays=dict(arrays))
 
 
-def _pair(path: str, beside: list[str]) -> Part:
+def _pair(path: str, beside: list[str]) -> tuple[Rows, Rows]:
     start = _IMAGES.sub(r"\1labels", os.path.basename(path))
     pattern = re.compile(re.escape(start) + r"([-._]idx\d?(-\w+)?|-ubyte)(\.gz)?", re.IGNORECASE)
     partner = next((other for other in beside if pattern.fullmatch(os.path.basename(other))), None)
@@ -43,7 +44,7 @@ def _pair(path: str, beside: list[str]) -> Part:
             f"{path} holds {len(images)} images, but {partner} holds {len(labels)} labels. "
             "Use the two files of one set."
         )
-    return Part(images, labels)
+    return images, labels
 
 
 def read_array(path: str) -> Rows:

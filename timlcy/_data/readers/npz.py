@@ -7,16 +7,9 @@ import zipfile
 import numpy as np
 from numpy.lib import format as npy
 
-from timlcy._data.readers.parts import (
-    WHOLE,
-    Found,
-    Part,
-    one_file_a_part,
-    part_called,
-    part_of,
-    words,
-)
+from timlcy._data.export import Annotation, Export, one_file_a_split
 from timlcy._data.rows import Rows, Stack, in_pieces
+from timlcy._data.tree import WHOLE, split_called, split_named_in, words
 from timlcy._support.errors import DataError, Error, MemoryLimitError
 from timlcy._support.files import is_disk_failure, open_for_reading, unreadable
 from timlcy._support.log import log
@@ -30,10 +23,9 @@ _CLASS_LISTS = {"classes", "class_names", "label_names", "target_names"}
 _UNNAMED = {"arr_0": "images", "arr_1": "labels"}
 
 
-def read(paths: list[str]) -> Found:
-    parts: dict[str, Part] = {}
-    names = None
-    for path in one_file_a_part(paths).values():
+def read(paths: list[str]) -> Export:
+    export = Export(Annotation.CLASS, files=paths)
+    for path in one_file_a_split(paths).values():
         with open_for_reading(path) as file:
             try:
                 with zipfile.ZipFile(file) as archive:
@@ -48,26 +40,26 @@ def read(paths: list[str]) -> Found:
                 raise DataError(
                     f"{path} is cut off or is no .npz file: {error}. Save it with numpy.savez."
                 ) from None
-        parts |= found.parts
-        names = names or found.names
-    return Found(parts, names)
+        export.arrays |= found.arrays
+        export.names = export.names or found.names
+    return export
 
 
-def _read_archive(archive: zipfile.ZipFile, path: str) -> Found:
+def _read_archive(archive: zipfile.ZipFile, path: str) -> Export:
     keys = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
     roles: dict[str, dict[str, str]] = {}
     for key in keys:
-        part = part_of(path) if part_of(key) == WHOLE else part_of(key)
-        said = [word for word in words(_UNNAMED.get(key, key)) if not part_called(word)]
+        split = split_named_in(path) if split_named_in(key) == WHOLE else split_named_in(key)
+        said = [word for word in words(_UNNAMED.get(key, key)) if not split_called(word)]
         role = _ROLES.get(" ".join(said))
-        if role and (other := roles.setdefault(part, {}).setdefault(role, key)) != key:
+        if role and (other := roles.setdefault(split, {}).setdefault(role, key)) != key:
             raise DataError(f"{path}: {other!r} or {key!r} could be the {role}; keep one")
-    parts = {
-        part: _pair(_array(archive, found["images"], path), _array(archive, found["labels"], path))
-        for part, found in roles.items()
+    splits = {
+        split: _pair(_array(archive, found["images"], path), _array(archive, found["labels"], path))
+        for split, found in roles.items()
         if len(found) == 2
     }
-    if not parts:
+    if not splits:
         raise DataError(
             f"{path} holds {listed(keys) or 'no arrays'}; expected images and labels, x and y, "
             "or x_train, y_train, x_test and y_test"
@@ -75,7 +67,8 @@ def _read_archive(archive: zipfile.ZipFile, path: str) -> Found:
     if lone := [key for found in roles.values() if len(found) == 1 for key in found.values()]:
         log.warning("Left out %s in %s, for lack of labels or of images", listed(lone), path)
     lists = [_whole(_array(archive, key, path)) for key in keys if key in _CLASS_LISTS]
-    return Found(parts, lists[0].astype(str).ravel().tolist() if lists else None)
+    names = lists[0].astype(str).ravel().tolist() if lists else None
+    return Export(Annotation.CLASS, names=names, arrays=splits)
 
 
 def _array(archive: zipfile.ZipFile, key: str, path: str) -> Rows:
@@ -102,17 +95,17 @@ def _whole(stack: Stack) -> np.ndarray:
     return stack[np.arange(len(stack))]
 
 
-def _pair(images: Rows, labels: Rows) -> Part:
+def _pair(images: Rows, labels: Rows) -> tuple[Stack, Stack | list[str]]:
     if len(images) != len(labels) or len(images.shape) < 2 or images.dtype.kind in "SU":
         raise DataError(
             f"{images.name} is {images.dtype} of shape {images.shape} and the labels have shape "
             f"{labels.shape}; expected numbers with the samples first, and a label for each"
         )
     if labels.dtype.kind in "SU" and labels.row_bytes == labels.dtype.itemsize:
-        return Part(images, _whole(labels).astype(str).ravel().tolist())
+        return images, _whole(labels).astype(str).ravel().tolist()
     if len(labels.shape) == 2 and labels.shape[1] > 1:
-        return Part(images, np.concatenate([_hot(p, labels.name) for p in in_pieces(labels)]))
-    return Part(images, labels)
+        return images, np.concatenate([_hot(p, labels.name) for p in in_pieces(labels)])
+    return images, labels
 
 
 def _hot(rows: np.ndarray, name: str) -> np.ndarray:

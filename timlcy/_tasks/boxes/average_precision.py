@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from timlcy._data.boxes.dataset import CLASS, CORNERS, KIND
-from timlcy._data.boxes.export import COUNTED
+from timlcy._data.export import COUNTED
 from timlcy._support.temporary import temporary_file
 from timlcy._support.types import Array
 from timlcy._tasks.boxes.decoding import Found, first_of_each_class, kernels

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from timlcy._data.boxes.dataset import CLASS, CORNERS, KIND
-from timlcy._data.boxes.export import CROWD
+from timlcy._data.export import CROWD
 from timlcy._support.types import Array, Floats, Shape
 
 _SPREAD = 0.09  # The sigma of a box's Gaussian, as a share of its width and of its height.

@@ -39,6 +39,7 @@ class Finetuning:
         self._data, self._options, task = data, options, objective_class(data.train._task)
         stage = BoxHeadStage if task is BoxesObjective else HeadStage
         self.model, self._head = stage.new_model(source, data, options)
+        data.record_levels(self.model)
         # Features will not do if they change from one epoch to the next, or are too large to keep.
         has_features = task.head_reads_vector or task is BoxesObjective
         needs_images = bool(options.unfreeze or options.augment or not has_features)

@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from timlcy._data.classes import Classes, places_of
+from timlcy._data.classes import Classes, in_order, places_of
 from timlcy._data.data import Data, open_data
 from timlcy._data.dataset import Dataset
+from timlcy._data.discovery import UnlabelledError
 from timlcy._data.feed import DatasetFeed
 from timlcy._data.fingerprints import fingerprints
-from timlcy._data.readers.labels import in_order
-from timlcy._data.readers.layouts import UnlabelledError
-from timlcy._data.readers.parts import WHOLE, images_under, is_image, tidy
 from timlcy._data.rows import Rows
+from timlcy._data.tree import WHOLE, images_under, is_image, tidy
 from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model
 from timlcy._model.task_table import TASKS
@@ -54,7 +53,7 @@ def open_lesson(data: PathLike | Data, **options: Any) -> Data:
         folder, images = os.path.dirname(source), [source]
     else:
         try:
-            return open_data(source, **options)
+            return open_data(source, task="classes", **options)
         except UnlabelledError:
             folder, images = source, list(images_under(source))
     name = tidy(os.path.basename(os.path.abspath(folder)))
@@ -71,8 +70,10 @@ class Lesson:
         """`resources` are the threads and the memory limit."""
         self._samples, self._resources = data._main, resources
         _check_kind(self._samples)
+        data.record_levels(source)
         self._earlier = Lessons.of(source)
         self.known = head.taught_classes(source)
+        data.check_classes(self.known)
         if not self._earlier:
             pretrained.check(source, "teach")
             _warn_of_forgetting(source)

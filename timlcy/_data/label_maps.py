@@ -1,4 +1,4 @@
-"""What a set of label maps holds, and whether its numbers mean the same in every map."""
+"""Reading label maps, and checking that their numbers mean the same in every one."""
 
 from __future__ import annotations
 
@@ -9,14 +9,39 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timlcy._data.images.decoding import read_image, read_label_map_and_palette
 from timlcy._support.errors import DataError
-from timlcy._support.log import log
 
 _FEW_CLASSES = 32  # Numbers up to this are classes, however thin their shapes are.
+_VOC_VOID: dict[tuple[int, ...], int] = {(224, 224, 192): 255}
+
+
+class MapFiles(list[str]):
+    """The paths of label maps."""
+
+    colours: dict[tuple[int, ...], int] | None = None  # Each colour's class, for maps in colour.
+
+    def read(self, index: int) -> tuple[NDArray[Any], list[tuple[int, ...]]]:
+        """A map's class numbers, and its palette if that is not among the `colours`."""
+        if not self.colours:
+            return read_label_map_and_palette(self[index])
+        image = read_image(self[index])
+        if image.mode == "L" and image.getextrema()[1] < len(self.colours):  # type: ignore[operator]
+            return np.asarray(image), []
+        codes = np.asarray(image.convert("RGB")) @ np.array([2**16, 2**8, 1], np.int32)
+        distinct, places = np.unique(codes, return_inverse=True)
+        found = [tuple(code.to_bytes(3, "big")) for code in distinct.tolist()]
+        known = {**_VOC_VOID, **self.colours}
+        if strange := [colour for colour in found if colour not in known]:
+            raise DataError(
+                f"{self[index]} has the colour {strange[0]}, which its list of classes lacks. "
+                "Save label maps as PNG, with no smoothing."
+            )
+        return np.array([known[colour] for colour in found])[places].reshape(codes.shape), []
 
 
 class Survey:
-    """Is shown each map of a data set, and then refuses what cannot be class numbers."""
+    """Looks at each map of a data set, and then refuses what cannot be class numbers."""
 
     def __init__(self) -> None:
         self._used: set[int] = set()
@@ -29,7 +54,7 @@ class Survey:
     def add(
         self, values: NDArray[Any], used: list[int], name: str, palette: Sequence[tuple[int, ...]]
     ) -> None:
-        """`used` are its distinct values, in order."""
+        """Look at one map, whose distinct values are `used`, in order."""
         self._used.update(used)
         self._richest = max(self._richest, (len(used), name))
         self._foregrounds.setdefault(used[-1], name)
@@ -54,14 +79,14 @@ class Survey:
         if names is None or len(names) < len(labels):
             self._check_sharp(labels)
         if labels == {0, 1, 255} and 1 in self._foregrounds and not self._mixes_1_and_255:
-            log.warning(
-                "%s marks its shapes with 1, and %s with 255, which makes two classes. "
-                "If they are one, save all label maps alike.",
-                *(self._foregrounds[1], self._foregrounds[255]),
+            raise DataError(
+                f"{self._foregrounds[1]} marks its shapes with 1, and {self._foregrounds[255]} "
+                "with 255. If they are one class, save all label maps alike. If 255 marks pixels "
+                "with no class, pass --ignore-label 255."
             )
 
     def _check_sharp(self, labels: set[int]) -> None:
-        """Smoothing leaves many values, scattered up to the shapes' own, that only line edges."""
+        """Refuse smoothed masks, which have many values that only line the shapes' edges."""
         count, name = self._richest
         top = max(labels, default=0)
         numbered = top < min(len(labels) + _FEW_CLASSES, 254) or 255 < top <= len(labels)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from timlcy._support.types import Array
 
 Name = Any  # Of a tensor: its bytes in ONNX, and its number in a .tflite.
-# A node that ranks values, one that only rearranges them or takes their largest, one that reads
+# A node that ranks values, one that only rearranges them or finds their largest, one that reads
 # only a shape, and any other.
 Role = Literal["top", "view", "shape", "other"]
 _FIRST_COLUMNS = 6  # Of a row: the box, the score and the class.
@@ -64,6 +64,11 @@ class Cut:
         self.trial = [k for k, step in enumerate(steps) if before.isdisjoint(step.outputs)]
         self._found: tuple[BoxFormat, list[float]] | None = None
 
+    @property
+    def is_worth_a_trial(self) -> bool:
+        """Whether one output is picked from at most the boxes, the scores and further columns."""
+        return len(self.rows) == 1 and len(self.tables) in (1, 2, 3)
+
     def _source(self, name: Name) -> Name:
         while (step := self._makers.get(name)) and step.role == "view":
             name = step.inputs[0]
@@ -75,27 +80,30 @@ class Cut:
         """Whether the rows are a YOLO's. `run` works them out from values for the tables."""
         if self._found:
             return True
-        if len(self.rows) != 1 or not all(isinstance(x, Computed) for x in (*tables, ranked)):
+        if not all(isinstance(x, Computed) and len(x.shape) > 1 for x in tables):
             return False
-        if any(len(table.shape) != 3 for table in tables) or not tables:
+        cells, scores = math.prod(ranked.shape) // tables[0].shape[0], self._source(self.ranked)
+        shapes = [[size for size in x.shape[1:] if size > 1] for x in tables]
+        if scores not in self.tables or any(cells not in s or len(s) > 2 for s in shapes):
             return False
-        cells = math.prod(ranked.shape) // tables[0].shape[0]
-        for cells_last in (True, False):
+        for if_square in (True, False) if [cells, cells] in shapes else (True,):
             columns = [
-                Columns(k, cells, math.prod(x.shape[1:]) // cells, _is_last(x, cells, cells_last))
-                for k, x in enumerate(tables)
+                Columns(
+                    k,
+                    cells,
+                    math.prod(s) // cells,
+                    if_square if s == [cells] * 2 else s[0] != cells,
+                )
+                for k, s in enumerate(shapes)
             ]
-            if any(cells not in x.shape[1:] for x in tables):
-                return False
             values = [_made_up(x.shape, its) for x, its in zip(tables, columns)]
             try:
                 rows = run([known(array) for array in values])
             except Error:
                 return False
             if isinstance(rows, Known) and len(rows.shape) == 3:
-                scores = self.tables.index(self._source(self.ranked))
-                self._found = _explaining(rows.array[0], values, columns, scores)
-            if self._found or not any(x.shape[1] == x.shape[2] for x in tables):
+                self._found = _explaining(rows.array[0], values, columns, self.tables.index(scores))
+            if self._found:
                 break
         return bool(self._found)
 
@@ -118,20 +126,16 @@ def _following(steps: Sequence[Step], names: Sequence[Name]) -> set[Name]:
     return found
 
 
-def _is_last(table: Value, cells: int, if_square: bool) -> bool:
-    return if_square if table.shape[1] == table.shape[2] else table.shape[2] == cells
-
-
 def _made_up(shape: Sequence[int], columns: Columns) -> Array:
     """Values of 0 to 1 that all differ. The first cell's are the highest, in every column."""
-    values = np.arange(1, math.prod(shape) + 1, dtype=np.float64)
+    values = np.arange(1, math.prod(shape[1:]) + 1, dtype=np.float64)
     values *= _GOLDEN
     values %= 1
-    table = values.astype(np.float32).reshape(shape)
+    table = values.astype(np.float32).reshape(1, *shape[1:])
     table *= 0.75
     first = columns.of([table] * (columns.output + 1), 0)[0]
     first[...] = first / 4 + 0.8
-    return table
+    return np.broadcast_to(table, shape)
 
 
 def _explaining(

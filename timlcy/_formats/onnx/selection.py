@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from timlcy._formats.importing.values import Known, Value
     from timlcy._formats.onnx.translate import Translator
 
-_VIEWS = b"Identity Cast Reshape Flatten Squeeze Unsqueeze Transpose Split Slice ReduceMax".split()
+_VIEWS = b"""
+    Identity Cast Reshape Flatten Squeeze Unsqueeze Transpose Split Slice ReduceMax ArgMax
+""".split()
 _ROLES: dict[bytes, Role] = {b"TopK": "top", b"Shape": "shape", b"Size": "shape"}
 _ROLES |= dict.fromkeys(_VIEWS, "view")
 
@@ -31,9 +33,11 @@ class Selection:
 
     @classmethod
     def of(cls, graph: Any, image: bytes, folder: str) -> Selection | None:
-        """None for a graph that ranks nothing."""
-        ranks = any(node.op_type == b"TopK" and node.input for node in graph.node)
-        return cls(graph, image, folder) if ranks else None
+        """None for a graph whose wiring shows that it picks no such rows."""
+        if not any(node.op_type == b"TopK" and node.input for node in graph.node):
+            return None
+        selection = cls(graph, image, folder)
+        return selection if selection.cut.is_worth_a_trial else None
 
     def passes_trial(
         self, translator: Translator, values: Sequence[Value], scope: Mapping[bytes, Any]

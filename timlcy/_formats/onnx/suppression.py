@@ -91,12 +91,17 @@ class EmbeddedNms:
     def _further_columns(self, scores: bytes) -> list[bytes]:
         """Ultralytics' keypoints or masks' weights, which follow the scores; and any prototypes."""
         best = self._maker(scores, b"ReduceMax")
-        split = best and self._maker(best.input[0], b"Split")
-        read = {name for node in self._graph.node for name in node.input}
-        if not split or len(split.output) != 3 or split.output[2] not in read:
+        split = best and self._maker(best.input[0], b"Split", b"Slice")
+        parts = [
+            name
+            for node in self._graph.node
+            if split and (node.op_type, node.input[:1]) == (split.op_type, split.input[:1])
+            for name in node.output
+        ]
+        if len(parts) != 3 or not any(parts[2] in node.input for node in self._graph.node):
             return []
         picked = {name for node in self._tail for name in node.output}
-        return [split.output[2], *(y.name for y in self._graph.output if y.name not in picked)]
+        return [parts[2], *(y.name for y in self._graph.output if y.name not in picked)]
 
     def _before_shift(self, boxes: bytes) -> bytes | None:
         """YOLO's exporters move each class's boxes far apart, and then suppress all as one."""

@@ -17,20 +17,21 @@ if TYPE_CHECKING:
 
 _VIEWS = (
     *("CAST", "QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE"),
-    *("SPLIT_V", "SLICE", "STRIDED_SLICE", "REDUCE_MAX"),
+    *("SPLIT_V", "SLICE", "STRIDED_SLICE", "REDUCE_MAX", "ARG_MAX"),
 )
 _ROLES: dict[str, Role] = {"TOPK_V2": "top", "SHAPE": "shape"}
 _ROLES |= dict.fromkeys(_VIEWS, "view")
 
 
 def cut_of(graph: Subgraph, image: int) -> Cut | None:
-    """None for a graph that ranks nothing. `image` is the input's tensor."""
+    """None for a graph whose wiring shows that it picks no such rows. `image` is its input."""
     if not any(op.kind == "TOPK_V2" and op.inputs for op in graph.operations):
         return None
     from timlcy._formats.importing.selection import Cut, Step
 
     steps = [Step(_ROLES.get(op.kind, "other"), op.inputs, op.outputs) for op in graph.operations]
-    return Cut(steps, image, graph.outputs)
+    cut = Cut(steps, image, graph.outputs)
+    return cut if cut.is_worth_a_trial else None
 
 
 def passes_trial(cut: Cut, draft: LiteDraft, graph: Subgraph, values: Sequence[Value]) -> bool:

@@ -25,7 +25,8 @@ _SLACK = 1e-3  # By which rounding may take a probability out of its range.
 _RUNS, _SHORTEST_RUN = 8, 16
 _FOLLOWS = 0.9  # The correlation with a box's position from which a column is a position too.
 _SAMPLED_CELLS = 512
-_LOWEST_BINS = -2
+_FEWEST_BINS = 5  # For each side.
+_LOWEST_BINS = -2  # Of their logits. Only scores start far below 0.
 _COARSEST_SCORE = 1 / 32  # A step of rounding that still leaves scores their use.
 
 
@@ -80,8 +81,8 @@ def _y_is_first(corners: Floats, presumed: bool) -> bool:
 
 def follow_boxes(outputs: Outputs, boxes: Columns, others: Columns) -> Array:
     """For each of the other columns, whether it moves with the boxes from cell to cell."""
-    # An odd step, since a grid's width is usually even.
-    cells = slice(None, None, boxes.cells // _SAMPLED_CELLS | 1)
+    # The first half have one stride. The step is odd, since a grid's width is usually even.
+    cells = slice(None, boxes.cells // 2 + 1, boxes.cells // _SAMPLED_CELLS | 1)
     a, b = (outputs.blank(c)[cells].astype(float) for c in (boxes.part(0, 2), others))
     with np.errstate(all="ignore"):
         a, b = ((values - values.mean(0)) / values.std(0) for values in (a, b))
@@ -90,9 +91,10 @@ def follow_boxes(outputs: Outputs, boxes: Columns, others: Columns) -> Array:
 
 def is_likely(form: BoxFormat, outputs: Outputs) -> bool:
     """Whether the blank boxes are those of a detector's cells, and not just of the right shape."""
-    if form.coding == "bins":  # Only scores start far below 0.
+    if form.coding == "bins":
         bins = outputs.blank(form.levels[0].boxes)
-        return bool(np.median(bins[:, :: bins.shape[1] // 4]) > _LOWEST_BINS)
+        count = bins.shape[1] // 4
+        return count >= _FEWEST_BINS and bool(np.median(bins[:, ::count]) > _LOWEST_BINS)
     if form.coding not in ("corners", "centres"):
         return True
     boxes = np.concatenate([outputs.blank(level.boxes) for level in form.levels])

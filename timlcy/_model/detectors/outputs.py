@@ -63,11 +63,20 @@ class Outputs:
         return -(-self.size[0] // stride), -(-self.size[1] // stride)
 
     def matrices(self, is_cells: Callable[[int], bool] | None = None) -> list[Columns]:
-        """The outputs that are lists or maps of cells. A list's rows are its cells, if they can."""
-        found = (self._matrix(index, shape) for index, shape in enumerate(self.shapes))
+        """The outputs that are lists or maps of cells. `is_cells` tests a count of these."""
+        found = [m for k, shape in enumerate(self.shapes) if (m := self._matrix(k, shape))]
         is_cells = is_cells or self.strides.__contains__
+        lists = [m for m in found if not self.is_map(m)]
+        clear = [is_cells(m.width) for m in lists if is_cells(m.width) != is_cells(m.cells)]
+        # Where both axes could count cells, a list is like the others. Failing that, rows are
+        # cells, unless several lists share a last axis that is longer than any first.
+        is_shared = len(lists) > 1 and all(m.cells < m.width == lists[0].width for m in lists)
+        cells_last = all(clear) if clear else is_shared
         return [
-            m.transposed() if is_cells(m.width) and not is_cells(m.cells) else m for m in found if m
+            m.transposed()
+            if m in lists and is_cells(m.width) and (cells_last or not is_cells(m.cells))
+            else m
+            for m in found
         ]
 
     def _matrix(self, index: int, shape: Shape) -> Columns | None:

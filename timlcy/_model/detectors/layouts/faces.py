@@ -33,8 +33,11 @@ def yunet(outputs: Outputs, record: Record) -> BoxFormat | None:
         if not (boxes and objectness and len(others) in (1, 2)):
             return None
         scores, *points = others
-        if scores.width == _LANDMARKS and not points and not outputs.sigmoids(scores):
-            return None  # These are landmarks beside a single score, as SCRFD has.
+        are_landmarks = scores.width == _LANDMARKS and not points and not outputs.sigmoids(scores)
+        if are_landmarks or outputs.sigmoids(scores) != scores.width * outputs.sigmoids(
+            objectness[0]
+        ):
+            return None  # These are keypoints beside a single score, as SCRFD has.
         anchors = outputs.anchors(outputs.strides[cells])
         levels.append(Level(scores, boxes[0], objectness[0], anchors, None, *points))
     if not _are_alike(levels):

@@ -179,10 +179,8 @@ def _head(
     if alone:
         boxes = min(alone, key=lambda m: (outputs.sigmoids(m) == m.width, -m.width))
         others.remove(boxes)
-        # Rockchip's exports add the sum of the scores, which says nothing new.
-        others = [
-            m for k, m in enumerate(others) if not (k and m.width == 1 and others[0].width > 1)
-        ]
+        if not has_points:  # Rockchip's exports add the sum of the scores, which says nothing new.
+            others = [m for m in others if m is others[0] or m.width > 1]
         others.sort(key=lambda m: (m.width != classes, outputs.sigmoids(m) != m.width))
         if has_points and not classes:
             others.sort(key=lambda m: m.width)
@@ -212,7 +210,7 @@ def _class_count(
         return 1  # Raw maps do not show it, and nearly every model of poses has one class.
     positions = _are_positions(outputs, boxes, rest) if boxes.length == 4 else np.zeros(1, bool)
     if has_points:
-        return int(positions.argmax())
+        return int(positions.argmax()) if positions.any() else 0
     classes = rest.length - masks
     return 0 if positions[:classes].any() or 0 < outputs.sigmoids(rest) < classes else classes
 

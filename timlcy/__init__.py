@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from timlcy._support.errors import Error
 
 if TYPE_CHECKING:
-    from timlcy import layers, models, ops, schedules, tflite
+    from timlcy import layers, models, onnxruntime, ops, schedules, tflite
     from timlcy._data.data import open_data
     from timlcy._kernels import isa
     from timlcy._network import Network, load
@@ -36,6 +36,7 @@ __all__ = [
     "layers",
     "load",
     "models",
+    "onnxruntime",
     "open_data",
     "ops",
     "quantize",
@@ -45,7 +46,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that `timlcy --help` and a bare prediction import only what they need.
-_MODULES = {"layers", "models", "ops", "schedules", "tflite"}
+_MODULES = {"layers", "models", "onnxruntime", "ops", "schedules", "tflite"}
 _HOMES = {
     "Adam": "_training.optimizers",
     "Network": "_network",

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from enum import Enum
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from timlcy._formats.tflite import contents, reader, tensors
 from timlcy._formats.tflite.file import ModelFile
-from timlcy._model.detectors import Detector
-from timlcy._network import Network
+from timlcy._stand_in import Runner
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, Error, ShapeError, UnsupportedError
 from timlcy._support.files import PathLike
@@ -19,15 +20,24 @@ from timlcy._support.types import Array, Shape
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-__all__ = ["Interpreter", "load_delegate"]
+__all__ = ["Interpreter", "OpResolverType", "load_delegate"]
 
 
 class _NotAllocatedError(Error, RuntimeError, ValueError):
-    """Scripts expect either kind, by the method."""
+    """LiteRT raises RuntimeError from some methods and ValueError from others, so this is both."""
+
+
+class OpResolverType(Enum):
+    """LiteRT's choices of kernels. timlcy has one set, which serves for each."""
+
+    AUTO = 0
+    BUILTIN = 1
+    BUILTIN_REF = 2
+    BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
 
 
 def load_delegate(library: str, options: Any = None) -> NoReturn:
-    """Always a ValueError, on which many scripts fall back to the CPU."""
+    """Always raises ValueError, on which many scripts fall back to the CPU."""
     raise UnsupportedError(
         f"timlcy runs on the CPU, and cannot load the delegate {library}. Leave the delegate out, "
         "and use the model as it was before it was compiled for one."
@@ -35,7 +45,11 @@ def load_delegate(library: str, options: Any = None) -> NoReturn:
 
 
 class Interpreter:
-    """Runs a .tflite file, or its bytes. Of its tensors, only the inputs and outputs are shown."""
+    """Runs a .tflite file, or its bytes.
+
+    Of the `experimental_` arguments, delegates and preserving all tensors are refused. The others
+    tune how LiteRT reaches its result, and have no effect.
+    """
 
     def __init__(
         self,
@@ -43,7 +57,19 @@ class Interpreter:
         model_content: bytes | None = None,
         experimental_delegates: Sequence[Any] | None = None,
         num_threads: int | None = None,
+        experimental_op_resolver_type: OpResolverType = OpResolverType.AUTO,
+        experimental_preserve_all_tensors: bool = False,
+        experimental_disable_delegate_clustering: bool = False,
+        experimental_default_delegate_latest_features: bool = False,
+        experimental_compress_quantization_zero_points: bool = False,
+        experimental_disable_delegate_node_fusion: bool = False,
+        experimental_force_delegate_node_profiling: bool = False,
     ) -> None:
+        if experimental_preserve_all_tensors:
+            raise UnsupportedError(
+                "timlcy cannot honour experimental_preserve_all_tensors. Leave it out, or read "
+                "each layer's output with timlcy.load(path, level=2) and feature_map."
+            )
         if experimental_delegates:
             load_delegate(repr(experimental_delegates[0]))
         if model_path is not None and model_content is None:
@@ -53,7 +79,7 @@ class Interpreter:
         else:
             raise ArgumentError("give either a model_path, or a file's bytes as model_content")
         usual = num_threads in (None, -1)
-        self._threads = None if usual else max(checks.integer("num_threads", num_threads, 0), 1)
+        threads = None if usual else max(checks.integer("num_threads", num_threads, 0), 1)
         with contents.opened(self._model) as file:
             inputs, outputs = file.ends()
             self._signatures = file.signatures()
@@ -64,6 +90,9 @@ class Interpreter:
         self._outputs = [index for index, _ in outputs]
         self._shapes = {index: tensor.shape for index, tensor in self._tensors.items()}
         self._arrays: dict[int, Array] = {}  # Empty until they are allocated.
+        # Many files have a batch of 1 written into their reshapes, and so are run for each sample.
+        repeats = all(tensor.shape[:1] == (1,) for _, tensor in inputs)
+        self._runner = Runner(partial(reader.read, self._model), threads, repeats)
 
     def get_input_details(self) -> list[dict[str, Any]]:
         return [self._details(index) for index in self._inputs]
@@ -71,28 +100,21 @@ class Interpreter:
     def get_output_details(self) -> list[dict[str, Any]]:
         return [self._details(index) for index in self._outputs]
 
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
+        """Describes every tensor in the file. `get_tensor` reads those that are kept."""
+        with contents.opened(self._model) as file:
+            every = file.subgraph(checks.integer("subgraph_index", subgraph_index, 0)).tensors
+        shapes = {} if subgraph_index else dict(self._shapes)
+        if self._arrays and not subgraph_index:
+            others = self._others(self._arrays)
+            shapes = reader.tensor_shapes(self._model, shapes[self._image], others) | shapes
+        return [_details(i, tensor, shapes.get(i, tensor.shape)) for i, tensor in enumerate(every)]
+
     def _details(self, index: int) -> dict[str, Any]:
-        tensor = self._tensors[self._index(index, self._tensors, "inputs and outputs")]
-        shape = self._shapes[index]
-        has_one = len(tensor.scales) == len(tensor.zero_points) == 1
-        return {
-            "name": tensor.name,
-            "index": index,
-            "shape": np.array(shape, np.int32),
-            "shape_signature": np.array(
-                tensor.signature if -1 in tensor.signature else shape, np.int32
-            ),
-            "dtype": self._types[index].type,
-            "quantization": (tensor.scales.item(), tensor.zero_points.item())
-            if has_one
-            else (0.0, 0),
-            "quantization_parameters": {
-                "scales": tensor.scales.copy(),
-                "zero_points": tensor.zero_points.astype(np.int32),
-                "quantized_dimension": tensor.axis,
-            },
-            "sparsity_parameters": {},
-        }
+        return _details(index, self._tensors[index], self._shapes[index])
+
+    def reset_all_variables(self) -> None:
+        """Has nothing to reset, since a model that keeps a state between runs is refused."""
 
     def resize_tensor_input(
         self, input_index: int, tensor_size: Sequence[int], strict: bool = False
@@ -110,36 +132,20 @@ class Interpreter:
             self._shapes[index], self._arrays = shape, {}
 
     def allocate_tensors(self) -> None:
-        """Reads the model, so this is where one that timlcy cannot run is refused."""
+        """Imports and plans the model, and so refuses one that timlcy cannot run."""
         if self._arrays:
             return
         arrays = {i: np.zeros(self._shapes[i], self._types[i]) for i in self._inputs}
         self._image = max(arrays, key=lambda index: (arrays[index].ndim, arrays[index].size))
-        self._load(arrays)
-        for index, shape in zip(self._outputs, self._output_shapes()):
+        shapes = self._runner.output_shapes(self._shapes[self._image], self._others(arrays))
+        for index, shape in zip(self._outputs, shapes):
             self._shapes[index] = shape
             arrays.setdefault(index, np.zeros(shape, self._types[index]))
         self._arrays = arrays
 
-    def _load(self, arrays: dict[int, Array]) -> None:
-        """A network has one input. The others are its constants, until they change."""
-        others = {index: arrays[index].copy() for index in self._inputs if index != self._image}
-        constants = {self._inputs[index]: values for index, values in others.items()}
-        samples, *shape = self._shapes[self._image] or (1,)
-        # Many files have a batch of 1 written into their reshapes, and so are run for each sample.
-        repeats = self._tensors[self._image].shape[:1] == (1,) and bool(shape) and not others
-        model = reader.read(self._model, tuple(shape), constants, None if repeats else samples)
-        if repeats and samples > 1 and model.graph.mixes_samples:
-            model = reader.read(self._model, tuple(shape), constants, samples)
-        self._net = Network._of(model, level=3, batch_size=1, threads=self._threads)
-        self._others = others
-
-    def _output_shapes(self) -> list[Shape]:
-        model, samples = self._net._model, self._shapes[self._image][0]
-        if (detector := Detector.of(model)) and detector.file_outputs:
-            return [(samples, *shape) for shape in self._net.output_shapes]
-        runs, shapes = samples // model.graph.input.shape[0], [y.shape for y in model.outputs]
-        return [shape and (runs * shape[0], *shape[1:]) for shape in shapes]
+    def _others(self, arrays: dict[int, Array]) -> dict[str, Array]:
+        """The inputs besides the image, by name."""
+        return {name: arrays[index] for index, name in self._inputs.items() if index != self._image}
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         index = self._index(tensor_index, self._inputs, "inputs")
@@ -154,19 +160,27 @@ class Interpreter:
     def invoke(self) -> None:
         self._check_allocated()
         arrays = self._arrays
-        if not all(np.array_equal(arrays[index], old) for index, old in self._others.items()):
-            self._load(arrays)
-        results = self._net.predict(arrays[self._image])
-        for index, real in zip(self._outputs, results if isinstance(results, tuple) else [results]):
+        results = self._runner.run(arrays[self._image], self._others(arrays))
+        for index, real in zip(self._outputs, results):
             if tensors.has_scale(tensor := self._tensors[index]):
                 bounds = np.iinfo(arrays[index].dtype)
                 steps = np.rint(real / tensor.scales[0]) + int(tensor.zero_points[:1].sum())
                 real = steps.clip(bounds.min, bounds.max)
             arrays[index][...] = real
 
-    def get_tensor(self, tensor_index: int) -> Array:
-        """A copy."""
-        return self._array(tensor_index).copy()
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
+        """A copy of an input, an output or a constant, in the file's own type."""
+        index = checks.integer("a tensor's index", tensor_index, 0)
+        if index in self._tensors and not subgraph_index:
+            return self._array(index).copy()
+        with contents.opened(self._model) as file:
+            every = file.subgraph(subgraph_index).tensors
+            if index < len(every) and (constant := tensors.constant(file, every[index])):
+                return constant.array.astype(tensors.stored_type(every[index]))
+        raise ArgumentError(
+            f"tensor {index} is none of the model's inputs and outputs, and no constant. timlcy "
+            "keeps no others; take the index from get_input_details or get_output_details."
+        )
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
         """A function that gives the tensor itself, to write or read without a copy."""
@@ -204,6 +218,25 @@ class Interpreter:
                 "index from get_input_details or get_output_details."
             )
         return index
+
+
+def _details(index: int, tensor: contents.Tensor, shape: Shape) -> dict[str, Any]:
+    has_one = len(tensor.scales) == len(tensor.zero_points) == 1
+    signature = tensor.signature if -1 in tensor.signature else shape
+    return {
+        "name": tensor.name,
+        "index": index,
+        "shape": np.array(shape, np.int32),
+        "shape_signature": np.array(signature, np.int32),
+        "dtype": tensors.stored_type(tensor).type,
+        "quantization": (tensor.scales.item(), tensor.zero_points.item()) if has_one else (0.0, 0),
+        "quantization_parameters": {
+            "scales": tensor.scales.copy(),
+            "zero_points": tensor.zero_points.astype(np.int32),
+            "quantized_dimension": tensor.axis,
+        },
+        "sparsity_parameters": {},
+    }
 
 
 class _SignatureRunner:

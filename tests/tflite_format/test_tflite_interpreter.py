@@ -7,7 +7,7 @@ from tflite_files import File, detector, noise, serialised
 from tflite_support import assert_same, litert, run
 
 import timlcy
-from timlcy.tflite import Interpreter, load_delegate
+from timlcy.tflite import Interpreter, OpResolverType, load_delegate
 
 
 def classifier(dtype="uint8"):
@@ -28,6 +28,25 @@ def test_the_details_are_those_of_litert(make):
             its["quantization_parameters"].pop("block_size", None)
             np.testing.assert_equal(mine, its)
             assert [type(mine[key]) for key in its] == [type(value) for value in its.values()]
+
+
+def test_all_tensors_are_described_and_constants_can_be_read():
+    f = File(MAP, "int8", signature=(-1, -1, -1, 6))
+    content = f.content(f.RELU(conv(f, f.x, stride=(2, 2))))
+    kernels = OpResolverType.BUILTIN_REF
+    ours = Interpreter(None, content, experimental_op_resolver_type=kernels)
+    theirs = litert(content)
+    for interpreter in ours, theirs:
+        interpreter.resize_tensor_input(0, (2, 12, 9, 6))
+        interpreter.allocate_tensors()
+        interpreter.reset_all_variables()
+    found = ours.get_tensor_details()
+    assert len(found) == len(f.tensors)
+    for mine, its in zip(found, theirs.get_tensor_details()):
+        its["quantization_parameters"].pop("block_size", None)
+        np.testing.assert_equal(mine, its)
+    for index in f.operators[0][1][1:].tolist():
+        assert_same([ours.get_tensor(index)], [theirs.get_tensor(index)], 0)
 
 
 def test_a_script_that_writes_its_input_in_place(tmp_path):
@@ -105,7 +124,12 @@ def test_mistakes_raise_what_scripts_expect():
     mistakes = {
         "takes uint8 of shape .* got float32": lambda: interpreter.set_tensor(0, noise(*MAP)),
         r"got uint8 of shape \(7, 10, 6\)": lambda: interpreter.set_tensor(0, f.sample()[0]),
-        "none of the model's inputs and outputs": lambda: interpreter.get_tensor(3),
+        "none of the model's inputs and outputs": lambda: interpreter.get_tensor(
+            f.operators[0][2][0]
+        ),
+        "experimental_preserve_all_tensors": lambda: Interpreter(
+            None, content, experimental_preserve_all_tensors=True
+        ),
         "cannot be": lambda: interpreter.resize_tensor_input(0, (1, 8, 10, 6), strict=True),
         "model_path": Interpreter,
         "delegate libedgetpu.so.1": lambda: load_delegate("libedgetpu.so.1"),

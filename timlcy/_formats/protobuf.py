@@ -63,12 +63,17 @@ def read(kind: Any, path: PathLike, what: str) -> Any:
         if 2 * size > (free := available_memory()):
             raise MemoryError(f"it needs {2 * size} bytes to open, and {free} are free")
         content = file.read()
+    return parse(kind, content, path, what)
+
+
+def parse(kind: Any, content: bytes, name: object, what: str) -> Any:
+    """As `read`, for a file's bytes."""
     try:
         return kind.FromString(content)
     except (message.DecodeError, UnicodeDecodeError, RecursionError):
         # Older parsers report a lack of memory as damage. This raises MemoryError if it was that.
         bytes(len(content))
         raise FormatError(
-            f"{path} is cut off, damaged or not {what}: its {len(content)} bytes do not parse. "
+            f"{name} is cut off, damaged or not {what}: its {len(content)} bytes do not parse. "
             "Copy or download it again."
         ) from None

@@ -65,19 +65,20 @@ def changed_while_read(name: object) -> FormatError:
     )
 
 
+def content_stamp(file: PathLike | int) -> tuple[int, ...]:
+    """A value that changes when a path or descriptor gets other content; () if it is no file."""
+    with suppress(OSError, ValueError):
+        if stat.S_ISREG((status := os.stat(file)).st_mode):
+            return status.st_ino, status.st_size, status.st_mtime_ns
+    return ()
+
+
 @contextmanager
 def unchanged(file: PathLike | int, name: object) -> Iterator[None]:
     """Raises FormatError if a path or descriptor has other content after the block than before."""
-
-    def state() -> tuple[int, ...]:
-        with suppress(OSError):  # The block reports a file that it cannot read.
-            if stat.S_ISREG((status := os.stat(file)).st_mode):
-                return status.st_ino, status.st_size, status.st_mtime_ns
-        return ()
-
-    before = state()
+    before = content_stamp(file)
     yield
-    if state() != before:
+    if content_stamp(file) != before:
         raise changed_while_read(name)
 
 

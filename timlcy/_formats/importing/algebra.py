@@ -227,7 +227,12 @@ def reduce(draft: Draft, operation: str, x: Value, axes: Sequence[int], keep: bo
     axes = sorted({axis_of(axis, x.shape) for axis in axes})
     if isinstance(x, Known):
         reserve(x.shape)
-        return known(getattr(np, operation)(x.array, tuple(axes), keepdims=keep), x.dtype)
+        # The extreme of no values, as of the boxes in an empty picture, is an infinity.
+        start = {"max": -np.inf, "min": np.inf}.get(operation) if x.dtype.kind == "f" else None
+        options = {} if start is None else {"initial": start}
+        return known(
+            getattr(np, operation)(x.array, tuple(axes), keepdims=keep, **options), x.dtype
+        )
     if not axes:
         return x
     if len(x.shape) == 4 and axes == [2, 3] and operation in ("mean", "max"):

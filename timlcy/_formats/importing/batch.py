@@ -11,7 +11,6 @@ import numpy as np
 from timlcy._formats.importing.draft import Draft
 from timlcy._formats.importing.values import Known, known
 from timlcy._model.passes.batch import crosses, needed_nodes
-from timlcy._model.passes.batch import single_sample_mixes as single_sample_mixes
 from timlcy._support.types import Array, Shape
 from timlcy.layers._arithmetic import Constant
 from timlcy.layers._base import Effect, Layer, Node

@@ -124,7 +124,7 @@ def take(draft: Draft, x: Value, indices: Array, axis: int) -> Value:
 
 
 def concatenate(draft: Draft, parts: Sequence[Value], axis: int) -> Value:
-    parts = [part for part in parts if math.prod(part.shape)] or parts[:1]
+    parts = [part for part in parts if math.prod(part.shape)] or parts
     if len(parts) == 1:
         return parts[0]
     constants = [part for part in parts if isinstance(part, Known)]

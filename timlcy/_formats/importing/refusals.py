@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from timlcy._support.errors import UnsupportedError
+from timlcy._support.errors import Error, FormatError, UnsupportedError
 from timlcy._support.text import listed
 
 # What values that contradict the format, and each other, raise in Python and NumPy.
@@ -14,6 +16,17 @@ MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError
 _MOST_LINES = 8
 _MOST_PLACES = 3
 _MOST_KINDS = 20
+
+
+@contextmanager
+def blaming(name: object) -> Iterator[None]:
+    """Puts a file's name before any error in the block."""
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"{name}: {error}") from None
+    except MALFORMED as error:
+        raise FormatError(f"{name} does not describe a valid network: {error}") from None
 
 
 class Refusal(NamedTuple):

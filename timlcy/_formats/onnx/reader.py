@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack
 from typing import Any
+
+import numpy as np
 
 from timlcy._formats import protobuf
 from timlcy._formats.importing import batch, inputs, memory
 from timlcy._formats.importing.assemble import assemble
-from timlcy._formats.importing.refusals import MALFORMED
+from timlcy._formats.importing.refusals import blaming
 from timlcy._formats.importing.values import Computed, Value, known
 from timlcy._formats.onnx import schema, suppression, tensors
 from timlcy._formats.onnx.draft import OnnxDraft
@@ -21,6 +22,7 @@ from timlcy._model import pixels
 from timlcy._model.detectors import ultralytics
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
+from timlcy._model.passes.batch import single_sample_mixes
 from timlcy._support.errors import (
     ArgumentError,
     Error,
@@ -28,12 +30,12 @@ from timlcy._support.errors import (
     ShapeError,
     UnsupportedError,
 )
-from timlcy._support.files import PathLike, as_path, unchanged
+from timlcy._support.files import PathLike, as_path, changed_while_read, content_stamp
 from timlcy._support.types import Shape
+from timlcy.layers._base import Effect
 from timlcy.layers._conv import Conv
 from timlcy.layers._cost import Softmax
-from timlcy.layers._input import Input
-from timlcy.layers._layout import Identity, Transpose, _Reshaping
+from timlcy.layers._layout import Identity, Transpose
 
 _PIXEL_RANGES = {
     "nominalrange_0_255": pixels.RAW,
@@ -45,30 +47,49 @@ _PIXEL_RANGES = {
 def read(
     path: PathLike, input_shape: Shape | None = None, constants: inputs.Constants | None = None
 ) -> Model:
-    with memory.importing(path):
-        return _read(path, input_shape, constants or {})
+    return OnnxFile(path).model(input_shape, constants or {})
 
 
-def _read(path: PathLike, input_shape: Shape | None, constants: inputs.Constants) -> Model:
-    message = protobuf.read(schema.messages.ModelProto, path, "an ONNX model")
-    if not message.graph.output:
-        raise FormatError(
-            f"{path} is cut off or not an ONNX model: it has no graph with outputs. "
-            "Copy or download it again."
-        )
-    # The opset follows the graph, so a file that is cut just there would pass for the oldest kind.
-    if message.ir_version >= 3 and not message.opset_import:
-        raise FormatError(f"{path} is cut off: it names no opset. Copy or download it again.")
-    try:
-        folder = os.path.realpath(os.path.dirname(as_path(path)))
-        with ExitStack() as checks:
-            for location in _external_files(message.graph):
-                checks.enter_context(unchanged(os.path.join(folder, location), location))
-            return _Import(message, folder, input_shape, constants).model()
-    except Error as error:
-        raise type(error)(f"{path}: {error}") from None
-    except MALFORMED as error:
-        raise FormatError(f"{path} does not describe a valid network: {error}") from None
+class OnnxFile:
+    """A parsed file, or its bytes, which can be imported at any number of sizes."""
+
+    def __init__(self, source: PathLike | bytes) -> None:
+        kind, what = schema.messages.ModelProto, "an ONNX model"
+        self.name = name = "the model's bytes" if isinstance(source, bytes) else as_path(source)
+        self.folder = os.path.realpath("" if isinstance(source, bytes) else os.path.dirname(name))
+        with memory.importing(name):
+            if isinstance(source, bytes):
+                self.message = message = protobuf.parse(kind, source, name, what)
+            else:
+                self.message = message = protobuf.read(kind, source, what)
+        if not message.graph.output:
+            raise FormatError(
+                f"{name} is cut off or not an ONNX model: it has no graph with outputs. "
+                "Copy or download it again."
+            )
+        # The opset follows the graph, so a file that is cut there would pass for the oldest kind.
+        if message.ir_version >= 3 and not message.opset_import:
+            raise FormatError(f"{name} is cut off: it names no opset. Copy or download it again.")
+        paths = (os.path.join(self.folder, location) for location in _external_files(message.graph))
+        self._stamps = {path: content_stamp(path) for path in paths}
+        self.output_types: dict[bytes, np.dtype[Any]] = {}  # By name, once it has been imported.
+
+    def model(
+        self, input_shape: Shape | None, constants: inputs.Constants, samples: int | None = None
+    ) -> Model:
+        """`samples` replaces the input's first size. The constants are then taken as they are."""
+        with memory.importing(self.name), blaming(self.name):
+            work = _Import(self.message, self.folder, input_shape, constants, samples)
+            model = work.model()
+            for path, stamp in self._stamps.items():
+                if content_stamp(path) != stamp:
+                    raise changed_while_read(path)
+        self.output_types.update(work.output_types)
+        return model
+
+    def close(self) -> None:
+        """Frees the message, which holds a copy of the weights."""
+        self.message = None
 
 
 def _external_files(graph: Any) -> set[str]:
@@ -78,7 +99,12 @@ def _external_files(graph: Any) -> set[str]:
 
 class _Import:
     def __init__(
-        self, message: Any, folder: str, input_shape: Shape | None, constants: inputs.Constants
+        self,
+        message: Any,
+        folder: str,
+        input_shape: Shape | None,
+        constants: inputs.Constants,
+        samples: int | None,
     ) -> None:
         self.message, self.graph, self.folder = message, message.graph, folder
         self.record, self.constants = Record(message), constants
@@ -108,6 +134,10 @@ class _Import:
                 "Export it with a float or uint8 input."
             )
         self.batch, self.shape = self._sizes(input_shape)
+        if samples:
+            self.batch = samples
+            self.fixed = {name: entry._replace(shape=None) for name, entry in self.fixed.items()}
+        self.output_types: dict[bytes, np.dtype[Any]] = {}
 
     def _is_cast_to_float(self) -> bool:
         """Whether all that reads the input rounds it as `predict` does, as for TF Hub's pixels."""
@@ -143,15 +173,14 @@ class _Import:
         if self.batch is None:
             mixes = self._free_batch_mixes(draft)
         elif self.batch == 1:
-            mixes = batch.single_sample_mixes(draft.graph)
+            mixes = single_sample_mixes(draft.graph)
         else:
             split = batch.for_one_sample(draft)
             mixes, changes = split is None, split or changes
         draft.graph.mixes_samples = mixes
         if not self.record.present and _has_channels_last(draft.graph):
             layer = changes.layers.get(draft.graph.input.name, draft.graph.input.layer)
-            settings = layer._settings() | {"channels_last": True}
-            changes.layers[draft.graph.input.name] = Input._from_settings(settings)
+            changes.layers[draft.graph.input.name] = layer._changed(channels_last=True)
         model = self.record.applied_to(assemble(draft, changes))
         if not self.record.present:
             pixels.settle(model, self.dtype)
@@ -169,7 +198,7 @@ class _Import:
             double = self._draft(2)
         except Error:
             # Many files call the batch free, and yet work for one sample only.
-            return batch.single_sample_mixes(single.graph)
+            return single_sample_mixes(single.graph)
         return not batch.is_repetition(double, single)
 
     def _draft(self, samples: int) -> OnnxDraft:
@@ -200,7 +229,7 @@ class _Import:
         for name, value in zip(names, values):
             if not isinstance(value, Value):
                 raise UnsupportedError(f"output {text(name)!r} is a sequence, not a tensor")
-            draft.scope = text(name)
+            draft.scope, self.output_types[name] = text(name), value.dtype
             y = _with_plain_softmax(draft, draft.computed(value))
             if y.name in (x.name, *draft.graph.outputs):
                 y = draft.add(Identity(), y)
@@ -232,7 +261,7 @@ def _declared(entry: Any) -> inputs.DeclaredInput:
 def _with_plain_softmax(draft: OnnxDraft, y: Computed) -> Computed:
     """Moves a last Softmax past the reshape or transpose after it, where training looks for it."""
     outer = draft.layer_of(y)
-    if not isinstance(outer, Transpose | _Reshaping) or len(y.shape) < 2:
+    if not (isinstance(outer, Transpose) or outer._effect is Effect.RESHAPE) or len(y.shape) < 2:
         return y
     if draft.graph[y.name].quantization:
         return y
@@ -262,6 +291,6 @@ def _has_channels_last(graph: Graph) -> bool:
             if isinstance(node.layer, Transpose):
                 if node.layer.axes == (0, 3, 1, 2):
                     return True
-            elif not isinstance(node.layer, _Reshaping):
+            elif node.layer._effect is not Effect.RESHAPE:
                 unchanged.add(node.name)
     return shape[3] <= 4 < shape[1]

@@ -11,12 +11,13 @@ from timlcy._formats import protobuf
 # So are packed floats, which then go to NumPy whole.
 FIELDS = {
     "ModelProto": """1 ir_version int64, 2 producer_name bytes, 3 producer_version bytes,
+        4 domain bytes, 5 model_version int64, 6 doc_string bytes,
         7 graph GraphProto, 8 opset_import OperatorSetIdProto*,
         14 metadata_props StringStringEntryProto*, 25 functions FunctionProto*""",
     "OperatorSetIdProto": "1 domain bytes, 2 version int64",
     "StringStringEntryProto": "1 key bytes, 2 value bytes",
     "GraphProto": """1 node NodeProto*, 2 name bytes, 5 initializer TensorProto*,
-        11 input ValueInfoProto*, 12 output ValueInfoProto*,
+        10 doc_string bytes, 11 input ValueInfoProto*, 12 output ValueInfoProto*,
         15 sparse_initializer SparseTensorProto*""",
     "FunctionProto": """1 name bytes, 4 input bytes*, 5 output bytes*, 7 node NodeProto*,
         9 opset_import OperatorSetIdProto*, 10 domain bytes, 11 attribute_proto AttributeProto*,

@@ -13,6 +13,7 @@ from timlcy._formats.onnx import shape_dependence, tensors
 from timlcy._formats.onnx.advice import advice_for
 from timlcy._formats.onnx.draft import OnnxDraft
 from timlcy._formats.onnx.operators import OPERATORS, quantized
+from timlcy._formats.onnx.operators.table import Operator
 from timlcy._formats.onnx.schema import text
 from timlcy._support.errors import FormatError, UnsupportedError
 
@@ -24,23 +25,23 @@ _DISCONTINUOUS = {"Floor", "Ceil", "Round", "Cast", "Equal"}
 Scope = MutableMapping[bytes, Any]
 
 
-def _reads(node: Any) -> Iterator[bytes]:
+def reads(node: Any) -> Iterator[bytes]:
     """The names that a node takes, and those that its branches might."""
     yield from filter(None, node.input)
     for attribute in node.attribute:
         yield from (output.name for output in attribute.g.output)
         for inner in attribute.g.node:
-            yield from _reads(inner)
+            yield from reads(inner)
 
 
-def _in_order(nodes: Sequence[Any], outputs: Sequence[bytes]) -> list[Any]:
+def in_order(nodes: Sequence[Any], outputs: Sequence[bytes]) -> list[Any]:
     """The nodes that the outputs need, in the file's order where that can run."""
     makers = {name: index for index, node in enumerate(nodes) for name in node.output}
     needs: dict[int, list[int]] = {}
     pending = [makers[name] for name in outputs if name in makers]
     while pending:
         if (index := pending.pop()) not in needs:
-            needs[index] = [makers[name] for name in _reads(nodes[index]) if name in makers]
+            needs[index] = [makers[name] for name in reads(nodes[index]) if name in makers]
             pending += needs[index]
     ordered: dict[int, Any] = {}
     pending = sorted(needs, reverse=True)
@@ -63,8 +64,14 @@ def _name(node: Any) -> str:
 
 
 class Translator:
-    def __init__(self, draft: OnnxDraft, functions: Sequence[Any], folder: str) -> None:
-        self.draft, self.folder = draft, folder
+    def __init__(
+        self,
+        draft: OnnxDraft,
+        functions: Sequence[Any],
+        folder: str,
+        operators: Mapping[str, Operator] = OPERATORS,
+    ) -> None:
+        self.draft, self.folder, self._operators = draft, folder, operators
         self.functions = {(f.domain, f.name, f.overload): f for f in functions}
         self._walk = Walk(advice_for)
 
@@ -92,10 +99,10 @@ class Translator:
     ) -> list[Any]:
         """Walks a graph. `given` is the attributes of the function whose body it is."""
         with self._walk.graph(len(nodes)):
-            nodes = _in_order(nodes, outputs)
+            nodes = in_order(nodes, outputs)
             readers = defaultdict(list, {name: [""] for name in outputs})
             for node in nodes:
-                for name in _reads(node):
+                for name in reads(node):
                     readers[name].append(text(node.op_type))
             for node in nodes:
                 self._visit(node, scope, given, readers)
@@ -155,9 +162,9 @@ class Translator:
         blocked = any_missing(inputs)
         if kind == "If":
             return None if blocked else self._branch(inputs[0], attributes, scope, given)
-        if kind not in OPERATORS:
+        if kind not in self._operators:
             raise UnsupportedError("this operator is not supported")
-        operator = OPERATORS[kind]
+        operator = self._operators[kind]
         if objections := "; ".join(operator.objections(attributes)):
             raise UnsupportedError(objections)
         if blocked:

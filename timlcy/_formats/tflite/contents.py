@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from timlcy._formats.importing.refusals import MALFORMED
+from timlcy._formats.importing.refusals import blaming
 from timlcy._formats.importing.values import Span, check_size
 from timlcy._formats.tflite import schema
 from timlcy._formats.tflite.file import ModelFile
 from timlcy._formats.tflite.flatbuffer import BOOL, BYTE, INT, UINT, ULONG, FlatBuffer, Table
-from timlcy._support.errors import Error, FormatError, UnsupportedError
+from timlcy._support.errors import FormatError, UnsupportedError
 from timlcy._support.text import format_bytes
 from timlcy._support.types import Array, Shape
 
@@ -197,10 +197,5 @@ def _tensor(table: Table) -> Tensor:
 @contextmanager
 def opened(file: ModelFile) -> Iterator[Contents]:
     """Yields a file's contents, and puts its name before any error in the block."""
-    name = file.name
-    try:
+    with blaming(file.name):
         yield Contents(file)
-    except Error as error:
-        raise type(error)(f"{name}: {error}") from None
-    except MALFORMED as error:
-        raise FormatError(f"{name} does not describe a valid network: {error}") from None

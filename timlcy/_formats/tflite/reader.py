@@ -21,6 +21,7 @@ from timlcy._formats.tflite.translate import Translator
 from timlcy._model import pixels
 from timlcy._model.channels_first import channels_first
 from timlcy._model.model import Model
+from timlcy._model.passes.batch import single_sample_mixes
 from timlcy._support.errors import ArgumentError, FormatError, ShapeError, UnsupportedError
 from timlcy._support.files import PathLike
 from timlcy._support.text import unused_name
@@ -39,6 +40,12 @@ def read(
     file = path if isinstance(path, ModelFile) else ModelFile(path)
     with memory.importing(file.name), opened(file) as contents:
         return _Import(contents, input_shape, constants or {}, samples).model()
+
+
+def tensor_shapes(file: ModelFile, shape: Shape, constants: inputs.Constants) -> dict[int, Shape]:
+    """The shapes of the tensors that are computed from an input of this shape, by index."""
+    with memory.importing(file.name), opened(file) as contents:
+        return _Import(contents, shape[1:], constants, shape[0]).tensor_shapes()
 
 
 def declared_inputs(given: Sequence[Tensor]) -> list[inputs.DeclaredInput]:
@@ -113,7 +120,7 @@ class _Import:
 
     def model(self) -> Model:
         with inputs.blaming_size(self.tensor.signature[1:], self.shape[1:]):
-            draft, results = self._draft()
+            draft, results, _ = self._draft()
         places = self._add_outputs(draft, results)
         draft.graph = graph = channels_first(draft.graph)
         changes = batch.OneSample({}, {})
@@ -121,7 +128,7 @@ class _Import:
             split = batch.for_one_sample(draft)
             graph.mixes_samples, changes = split is None, split or changes
         elif self.tensor.signature[0] < 0 or not all(graph[y].shape for y in graph.outputs):
-            graph.mixes_samples = batch.single_sample_mixes(graph)
+            graph.mixes_samples = single_sample_mixes(graph)
         model = assemble(draft, changes)
         if draft.nms:
             order = [
@@ -134,8 +141,14 @@ class _Import:
         metadata.apply(model, self.contents, self.declared.index(self.image), places)
         return model
 
-    def _draft(self) -> tuple[LiteDraft, list[Any]]:
+    def tensor_shapes(self) -> dict[int, Shape]:
+        translator = self._draft()[2]
+        values = translator.values.items()
+        return {index: value.shape for index, value in values if isinstance(value, Value)}
+
+    def _draft(self) -> tuple[LiteDraft, list[Any], Translator]:
         draft = LiteDraft(self.contents)
+        translator = Translator(draft)
         x = self._input(draft)
         values = [
             x
@@ -146,12 +159,12 @@ class _Import:
             for entry, tensor in zip(self.declared, self.tensors)
         ]
         if not (cut := self.cut):
-            return draft, Translator(draft).outputs(self.graph, values)
-        results = Translator(draft).outputs(
+            return draft, translator.outputs(self.graph, values), translator
+        results = translator.outputs(
             self.graph._replace(outputs=(*cut.outputs, cut.ranked)), values
         )
         if selection.passes_trial(cut, draft, self.graph, results):
-            return draft, results[:-1]
+            return draft, results[:-1], translator
         self.cut = None
         return self._draft()
 

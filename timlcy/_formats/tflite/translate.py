@@ -41,6 +41,7 @@ def _needed(graph: Subgraph) -> list[Operation]:
 class Translator:
     def __init__(self, draft: LiteDraft) -> None:
         self._draft, self._contents, self._walk = draft, draft.contents, Walk(advice_for)
+        self.values: dict[int, Any] = {}  # Of the outermost subgraph that was walked, by index.
 
     def outputs(self, graph: Subgraph, inputs: Sequence[Any]) -> list[Any]:
         """The values of a subgraph's outputs, or one error for all that stands in the way."""
@@ -54,6 +55,7 @@ class Translator:
                 self._draft.needs_exact_result = not exact.isdisjoint(made)
                 dispatch = partial(self._dispatch, graph, operation, values)
                 values.update(zip(made, self._walk.node(operation.kind, name, len(made), dispatch)))
+            self.values = values
             return [self._value(graph, index, values) for index in graph.outputs]
 
     def _value(self, graph: Subgraph, index: int, values: dict[int, Any]) -> Any:

@@ -45,6 +45,9 @@ class Network:
     memory. Building a network only plans it: `memory` is known before anything is allocated.
     """
 
+    # What the job that made this network measured, as its command prints it with --json.
+    report: dict[str, Any] | None = None
+
     def __init__(
         self,
         layers: Iterable[Layer] | Iterable[Tensor] | Tensor,

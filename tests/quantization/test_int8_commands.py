@@ -1,6 +1,5 @@
 """The commands that make int8 models, and those that take them."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +7,11 @@ import pytest
 from pictures import COLOURS, class_folders, noisy
 
 import timlcy
-from timlcy import _cli
 from timlcy import layers as L
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, cli):
     """Runs commands beside some photos and m.timlcy, which tells their colours apart."""
     monkeypatch.chdir(tmp_path)
     layers = [L.Input((3, 8, 8), 100, 1 / 64), L.Conv(32, 3), L.BatchNorm(), L.ReLU()]
@@ -21,14 +19,7 @@ def run(tmp_path, monkeypatch, capsys):
     net = timlcy.Network(layers, level=3, seed=0)
     timlcy.finetune(net, class_folders(tmp_path / "photos"), epochs=4, threads=1).save("m.timlcy")
 
-    def run(line, status=0):
-        capsys.readouterr()
-        found = _cli.main(line.split())
-        out, err = capsys.readouterr()
-        assert found == status, err
-        return err if status else json.loads(out) if "--json" in line else out
-
-    return run
+    return cli
 
 
 def stored_types(path):
@@ -53,7 +44,7 @@ def test_quantize_reports_what_it_gained_and_lost(run, out):
 
 def test_without_labels_it_says_how_often_the_two_agree(run):
     said = run("quantize m.timlcy small.timlcy --data photos/red")
-    assert "agree on 100.0% of 5 images" in said and "accuracy" not in said
+    assert "agree on 100.0% of their answers for 5 images" in said and "accuracy" not in said
 
 
 @pytest.mark.slow
@@ -73,22 +64,27 @@ def test_a_head_for_several_labels_or_measurements_is_quantised(run, cell, key):
     assert timlcy.load("small.timlcy").task == timlcy.load("head.timlcy").task
 
 
-@pytest.mark.slow
-def test_no_command_replaces_a_taught_model_with_one_that_forgets(run, caplog):
+def test_a_taught_model_still_knows_what_is_odd_and_is_taught_further(run):
     run("teach m.timlcy --data photos --out t.timlcy")
-    before = Path("t.timlcy").read_bytes()
-    for start in ("quantize t.timlcy", "train t.timlcy --out", "finetune t.timlcy --out"):
-        assert "would lose what `teach` kept" in run(f"{start} t.timlcy --data photos", status=1)
-    assert Path("t.timlcy").read_bytes() == before
     run("quantize t.timlcy small.timlcy --data photos")
-    assert "cannot be taught further" in caplog.text
+    frames = [noisy("red"), np.full((8, 8, 3), 255, np.uint8)]
+    usual, odd = timlcy.load("small.timlcy").oddness(frames)
+    assert usual < 1 < odd and stored_types("small.timlcy")["conv2"] == "int8"
+    class_folders(Path("more"), 7, ["red"])
+    assert len(timlcy.teach("small.timlcy", "more").classes) == 3
+
+
+def test_python_gets_what_the_command_prints(run):
+    printed = run("quantize m.timlcy small.timlcy --data photos --json")
+    report = timlcy.quantize(timlcy.load("m.timlcy"), "photos").report
+    assert printed == {"out": "small.timlcy", **report}
 
 
 @pytest.mark.slow
 def test_keep_float_by_count_and_by_name(run):
     report = run("quantize m.timlcy small.timlcy --data photos --keep-float 1 --json")
     assert report["kept_in_float"] == [report["layers"][0]["name"]]
-    assert "in float: conv1, head1" in run(
+    assert "2 in float: conv1, head1" in run(
         "quantize m.timlcy small.timlcy --data photos --keep-float conv1,head1"
     ).replace("'", "")
     assert stored_types("small.timlcy") == {"conv1": "float32", "conv2": "int8", "head1": "float32"}
@@ -109,7 +105,7 @@ def test_keep_float_by_count_and_by_name(run):
     ],
 )
 def test_a_mistake_writes_nothing(run, line, said):
-    assert said in run(f"quantize m.timlcy {line}", status=1)
+    assert said in run.fails(f"quantize m.timlcy {line}")
     assert not list(Path().glob("*small*"))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from layer_check import randomise
 from support import ROOT, assert_close, normal, real
+from uneven_networks import with_one_large_channel
 
 import timlcy
 from timlcy import layers as L
@@ -41,7 +42,6 @@ def test_only_the_weights_are_rounded_and_the_file_shrinks(net, dtype, tmp_path)
     net.save(path := tmp_path / "narrow.timlcy", dtype=dtype)
     share = np.dtype(dtype).itemsize / 4
     assert share < path.stat().st_size / wide.stat().st_size < share + 0.02
-    assert [header_of(p)["__metadata__"]["version"] for p in (wide, path)] == ["1", "2"]
     loaded, twin = timlcy.load(path), net.clone()
     for name, values in net.parameters.items():
         twin.parameters[name] = rounded(values, dtype) if values.ndim > 1 else values
@@ -82,9 +82,9 @@ def test_what_learns_is_saved_in_float32(net, dtype, tmp_path):
     assert (again.parameters["linear1.weight"] == learner.parameters["linear1.weight"]).all()
 
 
-def test_float32_makes_a_version_1_file_of_an_int8_model(net, tmp_path):
+def test_float32_makes_a_float_file_of_an_int8_model(net, tmp_path):
     timlcy.quantize(net, normal(8, 3, 8, 8)).save(path := tmp_path / "m.timlcy", dtype="float32")
-    assert header_of(path)["__metadata__"]["version"] == "1"
+    assert {entry.get("dtype", "F32") for entry in header_of(path).values()} == {"F32"}
     assert_close(timlcy.load(path).predict(X), net.predict(X), 0.02)
 
 
@@ -103,6 +103,15 @@ def test_what_a_type_cannot_hold_leaves_the_old_file(dtype, value, said, tmp_pat
     with pytest.raises(timlcy.Error, match=said):
         net.save(path, dtype=dtype)
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+
+
+def test_weights_that_int8_would_ruin_keep_their_type(tmp_path):
+    exact = with_one_large_channel(L.ReLU())
+    exact.save(path := tmp_path / "m.timlcy", dtype="int8")
+    types = {name[:-7]: e["dtype"] for name, e in header_of(path).items() if name[-7:] == ".weight"}
+    assert types == {"conv1": "I8", "conv2": "F32", "linear1": "I8"}
+    x = normal(4, *exact.input_shape)
+    assert_close(timlcy.load(path).predict(x), exact.predict(x), 0.02)
 
 
 def test_safetensors_reads_the_integers_and_their_scales(net, tmp_path):

@@ -11,6 +11,7 @@ from random_networks import random_case
 from reference_network import as_tuple
 from small_networks import assert_identical, snapshot
 from support import assert_close, normal
+from uneven_networks import with_one_large_channel
 
 import timlcy
 from timlcy import _kernels
@@ -90,7 +91,9 @@ def test_level_2_shows_real_values_for_every_layer(small):
     for each in (exact, net):
         each.predict(X[:4])
     for name in set(net.layers) - {"conv1"}:  # That one has taken in its BatchNorm.
-        assert_close(net.feature_map(name), exact.feature_map(name), 0.04, what=name)
+        least = -3 if name == "conv2" else -np.inf  # Its hard swish is flat below that.
+        found, expected = (each.feature_map(name).clip(least) for each in (net, exact))
+        assert_close(found, expected, 0.04, what=name)
 
 
 def test_bands_hold_bytes(small):
@@ -135,26 +138,24 @@ def test_it_works_within_the_least_limit_that_it_names():
 
 class TestKeepingFloat:
     def sensitive(self):
-        """One channel after conv1 is so large that rounding wipes out those that conv2 reads."""
-        layers = [L.Input((3, 10, 12)), L.Conv(8, 3), L.Conv(8, 3), L.ReLU(), L.Linear(5)]
-        net = timlcy.Network(layers, level=3, seed=0)
-        gains = np.float32([300, *[1] * 7])[:, None, None]
-        net.parameters["conv1.weight"] = net.parameters["conv1.weight"] * gains[:, None]
-        net.parameters["conv2.weight"] = net.parameters["conv2.weight"] / gains
-        return net
+        return with_one_large_channel(L.HardSwish())
 
     def test_the_layer_that_loses_most_is_named(self, caplog):
         with caplog.at_level(logging.INFO, "timlcy"):
             timlcy.quantize(self.sensitive(), X)
         assert "lose most in int8 are conv2 (" in caplog.text
 
-    @pytest.mark.parametrize("keep", [1, "conv2", ["conv2"]])
-    def test_by_count_or_by_name(self, keep):
+    @pytest.mark.parametrize("keep", [(), 1, "conv2", ["conv2"]])
+    def test_by_itself_by_count_or_by_name(self, keep):
         net = self.sensitive()
         mixed = timlcy.quantize(net, X, keep_float=keep)
-        assert in_float(mixed) == ["conv2"]
+        assert in_float(mixed) == mixed.report["kept_in_float"] == ["conv2"]
         assert (mixed.parameters["conv2.weight"] == net.parameters["conv2.weight"]).all()
-        assert error(mixed, net) < 0.03 < 0.3 < error(timlcy.quantize(net, X), net)
+        assert error(mixed, net) < 0.03
+
+    def test_a_choice_that_is_not_enough_is_added_to(self):
+        mixed = timlcy.quantize(self.sensitive(), X, keep_float="conv1")
+        assert in_float(mixed) == ["conv1", "conv2"]
 
     @pytest.mark.parametrize(
         ("keep", "said"),
@@ -175,7 +176,7 @@ class TestKeepingFloat:
 class TestCalibration:
     def test_a_path_opened_data_and_their_array_give_the_same(self, tmp_path):
         net, paths = small_network(level=3), sorted(class_folders(tmp_path).rglob("*.png"))
-        x = net.preprocess(paths)
+        x = net.preprocess(paths).astype(np.uint8)
         expected = timlcy.quantize(net, x).predict(x)
         for data in (tmp_path, str(tmp_path)):
             assert_close(timlcy.quantize(net, data).predict(x), expected, 0.01)
@@ -183,7 +184,7 @@ class TestCalibration:
 
     def test_bare_images_do_and_a_damaged_one_is_left_out(self, tmp_path):
         folder, net = class_folders(tmp_path, 9, ["red"]) / "red", small_network(level=3)
-        x = net.preprocess(sorted(folder.iterdir()))
+        x = net.preprocess(sorted(folder.iterdir())).astype(np.uint8)
         (folder / "cut.png").write_bytes((folder / "0.png").read_bytes()[:60])
         expected = timlcy.quantize(net, x).predict(x)
         np.testing.assert_array_equal(timlcy.quantize(net, folder).predict(x), expected)
@@ -219,7 +220,7 @@ class TestCalibration:
             timlcy.quantize(network(), x)
 
     @pytest.mark.parametrize("constant", [-1, 0, 2.5])
-    def test_a_constant_map(self, constant, caplog):
+    def test_a_constant_map(self, constant):
         layers = [L.Input((3, 10, 12)), L.Conv(4, 3), L.ReLU(), L.Conv(4, 3), L.Linear(5)]
         net = randomise(timlcy.Network(layers, level=3, seed=0), np.random.default_rng(0))
         net.parameters["conv1.weight"] = np.zeros((4, 3, 3, 3))
@@ -227,7 +228,6 @@ class TestCalibration:
         small = timlcy.quantize(net, X)
         assert error(small, net) < 0.02
         assert in_float(small) == ["conv2"] * (constant <= 0)
-        assert ("only zeros" in caplog.text) == (constant <= 0)
 
     def test_a_channel_whose_weights_have_died_keeps_its_bias(self):
         net = network()

@@ -1,48 +1,53 @@
-"""What calibration needs to know of a map, row by row, so that the map may run in bands."""
+"""The statistics of a map that calibration needs, gathered row by row so that it can run in bands."""
 
 cimport cython
-from cython.parallel cimport prange
-from libc.math cimport INFINITY
 
-from timlcy._kernels.common cimport Int, Map, as_map, pixel_at, team
+from timlcy._kernels.common cimport Int, Map, as_map, floats, pixel_at
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.simd cimport (
-    LANES, vec, vfirst, vfma, vlane, vload, vmax, vmin, vsplat, vsum, vzero,
+    LANES, vec, vadd, vfirst, vfma, vload, vmax, vmin, vstore_first, vsum, vzero,
 )
 
 
 @cython.final
-cdef class RowStatistics(Step):
-    """The three channels of y are the least, the largest and the sum of squares of x's row.
+cdef class ChannelStatistics(Step):
+    """Adds x to `totals`, whose rows are each channel's least, largest, sum and sum of squares.
 
-    A value that is not finite shows in the last.
+    y gets the sum of squares of each row of x. All threads would write the same totals, so one
+    thread does the work.
     """
 
     cdef Map x, y
+    cdef float* totals
 
-    def __init__(self, x, y):
+    def __init__(self, x, y, totals):
         self.x, self.y = as_map(x), as_map(y)
+        self.totals = floats(totals, 4 * self.x.channels)
 
     cdef void run(self, const Run* run) noexcept nogil:
-        cdef Int line, lines = run.samples * self.x.images * self.x.rows
-        cdef int threads = team(run, <double>lines * self.x.columns * self.x.channels)
-        for line in prange(lines, schedule="static", num_threads=threads):
-            self.measure(line // self.x.rows, line % self.x.rows)
+        cdef Int image, row
+        for image in range(run.samples * self.x.images):
+            for row in range(self.x.rows):
+                pixel_at(&self.y, image, row, 0)[0] = self.add_row(pixel_at(&self.x, image, row, 0))
 
-    cdef void measure(self, Int image, Int row) noexcept nogil:
-        cdef Int joined = self.x.columns if self.x.pixel == self.x.channels else 1
-        cdef Int stretch, i, length = joined * self.x.channels
-        cdef const float* x
-        cdef float* y = pixel_at(&self.y, image, row, 0)
-        cdef vec value, squares = vzero(), least = vsplat(INFINITY), largest = vsplat(-INFINITY)
-        for stretch in range(self.x.columns // joined):
-            x, i = pixel_at(&self.x, image, row, stretch), 0
-            while i < length:
-                value = vfirst(vload(x + i), length - i, vsplat(x[0]))
+    cdef float add_row(self, const float* x) noexcept nogil:
+        cdef Int column, first = 0, channels = self.x.channels
+        cdef float* totals
+        cdef vec value, least, largest, total, squares, all_squares = vzero()
+        while first < channels:
+            totals = self.totals + first
+            least, largest = vload(totals), vload(totals + channels)
+            total = squares = vzero()
+            for column in range(self.x.columns):
+                value = vfirst(vload(x + column * self.x.pixel + first), channels - first, vzero())
                 least, largest = vmin(least, value), vmax(largest, value)
-                value = vfirst(value, length - i, vzero())
-                squares = vfma(value, value, squares)
-                i += LANES
-        y[0], y[1], y[2] = INFINITY, -INFINITY, vsum(squares)
-        for i in range(LANES):
-            y[0], y[1] = min(y[0], vlane(least, i)), max(y[1], vlane(largest, i))
+                total, squares = vadd(total, value), vfma(value, value, squares)
+            all_squares = vadd(all_squares, squares)
+            total = vadd(total, vload(totals + 2 * channels))
+            squares = vadd(squares, vload(totals + 3 * channels))
+            vstore_first(totals, least, channels - first)
+            vstore_first(totals + channels, largest, channels - first)
+            vstore_first(totals + 2 * channels, total, channels - first)
+            vstore_first(totals + 3 * channels, squares, channels - first)
+            first += LANES
+        return vsum(all_squares)

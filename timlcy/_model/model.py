@@ -10,6 +10,7 @@ from timlcy._model.graph import Graph
 from timlcy._model.outputs import Output, carried_over, infer
 from timlcy._model.task_record import TaskRecord
 from timlcy._model.task_table import RAW, TASKS
+from timlcy._model.weight_noise import ruined_by_int8
 from timlcy._storage import narrow
 from timlcy._storage.sources import Source
 from timlcy._storage.store import Store
@@ -243,7 +244,8 @@ class Model:
     def stored_as(self, dtype: str | None) -> Model:
         """The same, with the weights of its convolutions and linear layers in this type.
 
-        Biases and statistics are few and their range is wide, so they stay as they are.
+        Biases and statistics are few and their range is wide, so they stay as they are. So do
+        weights that int8 would ruin.
         """
         if dtype is None:
             return self
@@ -251,11 +253,12 @@ class Model:
         model = copy.copy(self)
         model.store = Store()
         model.untrained = self.untrained
+        ruined = ruined_by_int8(self.graph, self.store) if dtype == "int8" else set()
         for name, need in self.graph.parameters.items():
             source = self.store[name]
             if dtype == "float32":
                 source = narrow.AsFloat32(source)
-            elif need.fan_in and source.dtype != "int8":
+            elif need.fan_in and source.dtype != "int8" and name not in ruined:
                 source = (narrow.as_int8 if dtype == "int8" else narrow.AsFloat16)(source, name)
             model.store[name] = source
         if dtype == "float32":

@@ -17,26 +17,9 @@ from timlcy._primitives.int8.elementwise import as_float, rounded
 from timlcy._primitives.quantization import Quantization
 from timlcy._primitives.views import View
 from timlcy._support.errors import FormatError
-from timlcy._support.types import Shape
-from timlcy.layers._base import Layer, Node
+from timlcy.layers._base import Node
 from timlcy.layers._input import Input
 from timlcy.layers._layout import Concat
-
-
-def clamp_of(layer: Layer) -> tuple[float, float] | None:
-    return layer._clamp
-
-
-def only_selects(layer: Layer) -> bool:
-    return layer._only_selects
-
-
-def passes_rounding(layer: Layer) -> bool:
-    return layer._passes_rounding
-
-
-def has_integer_arithmetic(node: Node, inputs: Sequence[Shape]) -> bool:
-    return node.layer._has_int8_arithmetic(node.shape, *inputs)
 
 
 def targets_of(graph: Graph, learning: Collection[str]) -> dict[str, Quantization]:

@@ -1,5 +1,7 @@
-"""From a float network to an int8 one.
+"""Makes an int8 network from a float one, and checks that it gives the same answers.
 
-`folding` merges normalisation into the weights, `placement` chooses the maps that become bytes,
-`calibration` finds their ranges on sample data, and `sensitivity` says which layers lose most.
+`quantize` is the job. `folding` merges normalisation into the weights, `probes` measures the maps
+on `samples`, and `rounding` builds an int8 model from those statistics. `comparison` measures how
+well it agrees with the float one. If it falls short, `equalising` rescales channels, and
+`sensitivity` says which layers should stay in float.
 """

@@ -10,21 +10,25 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from timlcy._model.graph import Graph
-from timlcy._planning.int8 import has_integer_arithmetic, only_selects, passes_rounding
 from timlcy.layers._base import Node
 from timlcy.layers._layout import Concat
 
 
-def maps_to_measure(graph: Graph, integer_layers: Collection[str]) -> list[str]:
-    """The layers that need a range of their own. Lowering passes it on to their neighbours."""
+def readers_of(graph: Graph) -> defaultdict[str, list[Node]]:
     readers: defaultdict[str, list[Node]] = defaultdict(list)
     for node in graph.nodes.values():
         for source in node.inputs:
             readers[source].append(node)
+    return readers
+
+
+def maps_to_round(graph: Graph, integer_layers: Collection[str]) -> list[str]:
+    """The layers that need a range of their own. Lowering passes it on to their neighbours."""
+    readers = readers_of(graph)
 
     def has_kernel(node: Node) -> bool:
         shapes = [graph[name].shape for name in node.inputs]
-        return only_selects(node.layer) or has_integer_arithmetic(node, shapes)
+        return node.layer._only_selects or node.layer._has_int8_arithmetic(node.shape, *shapes)
 
     wanted: set[str] = set()  # An int8 layer reads them, perhaps through others with kernels.
     for node in reversed(graph.nodes.values()):
@@ -48,10 +52,10 @@ def maps_to_measure(graph: Graph, integer_layers: Collection[str]) -> list[str]:
         is_alone = len(after) == 1 and node.name not in graph.outputs
         if node.name not in in_bytes or node.quantization:
             continue
-        if is_alone and after[0].name in in_bytes and passes_rounding(after[0].layer):
+        if is_alone and after[0].name in in_bytes and after[0].layer._passes_rounding:
             continue  # It takes its reader's range.
         source = node.inputs[0] if node.inputs else ""
         has_own_range = source in measured or (source and graph[source].quantization)
-        if not (has_own_range and only_selects(node.layer) and not isinstance(node.layer, Concat)):
+        if not (has_own_range and node.layer._only_selects and not isinstance(node.layer, Concat)):
             measured.append(node.name)
     return measured

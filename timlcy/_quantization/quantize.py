@@ -1,175 +1,200 @@
-"""`quantize`, and the steps that it takes."""
+"""The `quantize` job."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
+from timlcy._data.data import Data
+from timlcy._data.dataset import Dataset
+from timlcy._formats import native
 from timlcy._model.graph import Graph
+from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model
-from timlcy._network import Network
-from timlcy._planning.int8 import only_selects, targets_of
+from timlcy._network import Network, network_of
 from timlcy._planning.plan import LimitTooLowError
-from timlcy._primitives.quantization import Quantization
-from timlcy._quantization.calibration import calibrate, with_range_probes
+from timlcy._quantization import probes
+from timlcy._quantization.comparison import Reference
 from timlcy._quantization.folding import folded
-from timlcy._quantization.placement import maps_to_measure
-from timlcy._quantization.probes import least_limit
-from timlcy._quantization.samples import Samples
-from timlcy._quantization.sensitivity import errors_of, least_limit_for_errors
-from timlcy._storage.narrow import as_int8
+from timlcy._quantization.rounding import Calibrated
+from timlcy._quantization.runner import Runner
+from timlcy._quantization.samples import Samples, opened
+from timlcy._quantization.search import MOST_IN_FLOAT, Search, Trial
+from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support import checks
-from timlcy._support.errors import ArgumentError
+from timlcy._support.errors import ArgumentError, DataError, ShapeError, UnsupportedError
 from timlcy._support.log import log
-from timlcy._support.progress import progress_bar
+from timlcy._support.progress import Monitor, ProgressOption
 from timlcy._support.text import listed
-from timlcy._support.types import Array
-from timlcy.layers._conv import Conv, Linear, has_integer_weights
+from timlcy._tasks.evaluation import feed_for, measure
+from timlcy.layers._conv import Conv, Linear
 
-_CALIBRATION_SAMPLES = 256
-_SENSITIVITY_SAMPLES = 8
 _NAMED_LAYERS = 3
 
 
-class Outcome(NamedTuple):
-    net: Network
-    samples: int
-    errors: dict[str, float]  # What each layer with weights loses in int8, the worst first.
-    in_float: list[str]  # The layers with weights that were kept so.
-
-
-def quantize(net: Network, data: Any, *, keep_float: int | Iterable[str] = ()) -> Network:
-    """A new int8 network that takes and gives what `net` does, with the same settings.
+@explaining_no_memory("quantising")
+def quantize(
+    net: Network,
+    data: Any,
+    *,
+    keep_float: int | Iterable[str] = (),
+    progress: ProgressOption = None,
+    stop: threading.Event | None = None,
+) -> Network:
+    """A new int8 network that takes what `net` does and gives the same answers, or an error.
 
     `data` is an array like `predict`'s, a path or opened data, and needs no labels. `keep_float`
-    names layers that stay in float, or says how many of those that lose most do.
+    names layers that stay in float, or says how many of those that lose most do. More stay if the
+    answers need it. The result's `report` says how well the two agree.
     """
-    outcome = quantized(net, data, keep_float)
-    worst = [f"{name} ({error:.1%})" for name, error in outcome.errors.items()][:_NAMED_LAYERS]
-    log.info("The layers that lose most in int8 are %s", ", ".join(worst))
-    return outcome.net
-
-
-def quantized(
-    net: Network, data: Any, keep_float: int | Iterable[str], verbose: bool = False
-) -> Outcome:
     if not isinstance(net, Network):
         raise ArgumentError(f"expected a Network, as from timlcy.load; got {type(net).__name__}")
-    if net._model.untrained:
+    session = net._session
+    if session.model.untrained:
         raise ArgumentError(
             "this network is a definition without weights, so there is nothing to quantise. "
             "Load it with its .caffemodel as the weights, or train it first."
         )
-    if net._model.lessons:
-        log.warning(
-            "The int8 model keeps the taught classes, but cannot be taught further or answer "
-            '"unknown". For that, quantise the trunk first and teach the result.'
-        )
-    count, names = 0, list[str]()
-    if isinstance(keep_float, Iterable):
-        names = [keep_float] if isinstance(keep_float, str) else list(keep_float)
-    else:
-        count = checks.integer("keep_float", keep_float, 0)
-    with net._session.lock:
-        kept, model = {_weight_of(net._model.graph, name) for name in names}, _in_float(net._model)
-    job = _Job(net, model, Samples(net._session, data, _CALIBRATION_SAMPLES), verbose)
-    with naming_least_limit(net._model):
-        graph = job.calibrated(kept)
-        errors = job.errors(graph)
-        if count:
-            kept = {_weight_of(graph, name) for name in list(errors)[:count]}
-            graph = job.calibrated(kept)
-
-    layers = {n.name: n.parameters["weight"] for n in graph.nodes.values() if _has_weights(n.layer)}
-    in_float = [
-        n for n in layers if has_integer_weights(graph[n].layer) and not graph[n].int8_weights
+    runner = Runner(session.settings, Monitor(progress, stop))
+    with session.lock:
+        count, kept = _float_choice(session.model.graph, keep_float)
+        session.release_memory()
+        if net.memory_limit is not None:
+            session.model.store.spill()
+        model, layers = _prepared(session.model)
+    data = opened(data) if isinstance(data, str | os.PathLike) else data
+    samples = Samples(session, data._main if isinstance(data, Data) else data, runner.monitor)
+    names = [
+        name for name in model.graph.nodes if model.graph[name].parameters.get("weight") in kept
     ]
-    rounded = set(layers.values()) - {layers[name] for name in in_float}
-    values = {name: as_int8(model.store[name].snapshot(), name) for name in rounded}
-    result = Network._of(model.with_graph(graph, values), **net._settings())
-    return Outcome(result, len(job.samples), errors, in_float)
+    trial = _best_trial(model, layers, count, names, samples, runner)
+
+    result = network_of(trial.model(), **net._settings())
+    result.report = _report(net, result, trial) | {"calibration_samples": len(samples)}
+    result.report["count"] = samples.compared
+    if isinstance(data, Data):
+        _add_accuracies(result.report, model, result._model, data._to_evaluate, runner)
+    worst = [f"{name} ({error:.1%})" for name, error in trial.calibrated.errors.items()]
+    log.info("The layers that lose most in int8 are %s", ", ".join(worst[:_NAMED_LAYERS]))
+    return result
 
 
 @contextmanager
-def naming_least_limit(model: Model) -> Iterator[None]:
+def naming_least_limit(source: Model) -> Iterator[None]:
     """Quantising takes several plans. A refusal of one names the limit that suits them all."""
     try:
         yield
     except LimitTooLowError as error:
-        model, least = _in_float(model), error.least
-        layers = [n.name for n in model.graph.nodes.values() if has_integer_weights(n.layer)]
-        if maps := maps_to_measure(model.graph, layers):
-            least = least_limit(with_range_probes(model, maps), least)
-            least = least_limit_for_errors(model, dict.fromkeys(layers, Quantization(1, 0)), least)
+        model, layers = _prepared(source)
+        least = error.least
+        for each in (model, probes.with_probes(model, layers)) if layers else ():
+            try:
+                network_of(each, level=3, batch_size=1, memory_limit=least)
+            except LimitTooLowError as other:
+                least = other.least
         raise LimitTooLowError.of(error.limit, least) from None
 
 
-def _in_float(model: Model) -> Model:
-    return folded(model.with_graph(model.graph.in_float(model.graph.nodes)))
-
-
-def _has_weights(layer: object) -> bool:
-    return isinstance(layer, Conv | Linear)
-
-
-def _weight_of(graph: Graph, name: str) -> str:
-    """Folding may rename a layer, but never its weights."""
-    if not _has_weights(graph[name].layer):
-        choices = [node.name for node in graph.nodes.values() if _has_weights(node.layer)]
-        raise ArgumentError(
-            f"layer {name!r} is no convolution or linear layer, and only those can be kept in "
-            f"float: {listed(choices)}"
-        )
-    return graph[name].parameters["weight"]
-
-
-class _Job:
-    def __init__(self, net: Network, model: Model, samples: Samples, verbose: bool) -> None:
-        self._model, self.samples, self._verbose = model, samples, verbose
-        self._resources = {"threads": net.threads, "memory_limit": net.memory_limit}
-
-    def _batches(self) -> Iterator[Array]:
-        with progress_bar("calibrating", len(self.samples), self._verbose) as advance:
-            for done, batch in enumerate(self.samples.batches(), 1):
-                yield batch
-                advance(done)
-
-    def calibrated(self, kept: Collection[str]) -> Graph:
-        """The annotated graph. The layers whose weights are named stay in float."""
-        graph = self._model.graph.rebuilt()
-        layers = [
-            node.name
-            for node in graph.nodes.values()
-            if has_integer_weights(node.layer) and node.parameters["weight"] not in kept
-        ]
-        if not layers:
+def _float_choice(graph: Graph, keep_float: int | Iterable[str]) -> tuple[int, set[str]]:
+    """A count of layers, and the names of weights. Folding may rename layers, but no weights."""
+    if not isinstance(keep_float, Iterable):
+        return checks.integer("keep_float", keep_float, 0), set()
+    names = [keep_float] if isinstance(keep_float, str) else list(keep_float)
+    choices = [node.name for node in graph.nodes.values() if isinstance(node.layer, Conv | Linear)]
+    for name in names:
+        if graph[name].name not in choices:
             raise ArgumentError(
-                "there is no convolution or linear layer left to quantise"
-                + ("; keep fewer in float" if kept else "")
+                f"layer {name!r} is no convolution or linear layer, and only those can be kept in "
+                f"float: {listed(choices)}"
             )
-        if maps := maps_to_measure(graph, layers):
-            ranges = calibrate(self._model, maps, self._batches(), **self._resources)
-            for name, quantization in ranges.items():
-                graph.annotate(name, quantization)
-        for name in _inputs_of(graph, layers):
-            graph.annotate(name, graph[name].quantization, "symmetric")
-        return graph
-
-    def errors(self, graph: Graph) -> dict[str, float]:
-        inputs = _inputs_of(graph, [n.name for n in graph.nodes.values() if n.int8_weights])
-        batches = list(self.samples.batches(_SENSITIVITY_SAMPLES))
-        errors = errors_of(self._model, inputs, batches, **self._resources) if inputs else {}
-        return dict(sorted(errors.items(), key=lambda entry: -entry[1]))
+    return 0, {graph[name].parameters["weight"] for name in names}
 
 
-def _inputs_of(graph: Graph, layers: Iterable[str]) -> dict[str, Quantization]:
-    """The bytes that each of these layers reads, unless it reads floats."""
-    targets, found = targets_of(graph, ()), {}
-    for name in layers:
-        source = graph[graph[name].inputs[0]]
-        while source.name not in targets and source.inputs and only_selects(source.layer):
-            source = graph[source.inputs[0]]
-        if source.name in targets:
-            found[name] = Quantization(*targets[source.name].grid)
-    return found
+def _prepared(source: Model) -> tuple[Model, list[str]]:
+    """A folded float copy, and its layers that may compute in int8.
+
+    The head that `teach` made stays in float, since its distances are small differences of large
+    sums. It can then still answer "unknown".
+    """
+    lessons = Lessons.of(source)
+    kept = [name for name in (lessons.features, lessons.oddness) if name] if lessons else []
+    model = folded(source.with_graph(source.graph.in_float(source.graph.nodes)), kept)
+    trunk = model.graph.ancestors(kept[:1] or model.graph.outputs)
+    nodes = model.graph.nodes.values()
+    return model, [n.name for n in nodes if n.layer._has_integer_weights and n.name in trunk]
+
+
+def _calibrated(
+    model: Model, layers: Sequence[str], samples: Samples, runner: Runner
+) -> Calibrated:
+    session = runner.session(probes.with_probes(model, layers))
+    batches = runner.reporting("calibrating", samples.to_calibrate(), len(samples))
+    return Calibrated(model, layers, probes.measure(session, batches))
+
+
+def _best_trial(
+    model: Model,
+    layers: list[str],
+    count: int,
+    names: list[str],
+    samples: Samples,
+    runner: Runner,
+) -> Trial:
+    """The layers in `names`, or the worst `count` of them, stay in float in any case."""
+    if len(set(layers) - set(names)) <= count:
+        raise ArgumentError(
+            "there is no convolution or linear layer left to quantise"
+            + ("; keep fewer in float" if layers else "")
+        )
+    calibrate = partial(_calibrated, layers=layers, samples=samples, runner=runner)
+    with naming_least_limit(model):
+        plain = calibrate(model)
+        search = Search(Reference(model, samples, runner), calibrate)
+        trial = search.run(plain, names or list(plain.errors)[:count])
+    if not trial.is_good:
+        worst = [name for name in trial.calibrated.errors if name not in trial.in_float]
+        raise UnsupportedError(
+            f"int8 changes this model's answers. Even with up to {MOST_IN_FLOAT:.0%} of its "
+            f"weights in float, it {trial.verdict}. The layers that still lose most are "
+            f"{listed(worst[:_NAMED_LAYERS])}. Keep them in float with keep_float= (--keep-float), "
+            "or halve the file with `timlcy convert --dtype float16`."
+        )
+    return trial
+
+
+def _report(before: Network, after: Network, trial: Trial) -> dict[str, Any]:
+    nodes = after._model.graph.nodes.values()
+    sides = {
+        key: {"size": native.file_size(net._model, "the model"), "memory": net.memory.total}
+        for key, net in (("before", before), ("after", after))
+    }
+    return sides | {
+        "agreement": trial.verdict.agreement.kept,
+        "drift": trial.verdict.agreement.drift,
+        "output_error": trial.verdict.output_error,
+        "kept_in_float": [
+            n.name for n in nodes if n.layer._has_integer_weights and not n.int8_weights
+        ],
+        "layers": [{"name": name, "error": e} for name, e in trial.calibrated.errors.items()],
+    }
+
+
+def _add_accuracies(
+    report: dict[str, Any], before: Model, after: Model, part: Dataset, runner: Runner
+) -> None:
+    """Scores both models on the data's labels, if those are the models' own."""
+    for key, model in (("before", before), ("after", after)):
+        try:
+            feed = feed_for(model, part)
+        except (DataError, ShapeError, UnsupportedError) as error:
+            log.info("The labels are not used, since %s", error)
+            return
+        with runner.monitor.stage(f"evaluating {key}", feed.count) as advance:
+            evaluation = measure(runner.session(model), feed, 1, advance)
+        if evaluation.accuracy is None:
+            return
+        report[key] |= {"accuracy": evaluation.accuracy, "count": evaluation.count}

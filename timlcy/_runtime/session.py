@@ -121,14 +121,18 @@ class Session:
         graph, other = self._asides.get(change, (None, None))
         if other is None or graph is not self.model.graph:
             other = Session(change(self.model), self.settings._replace(level=3))
-            if self.settings.memory_limit is not None:
-                self._asides.clear()
-                if type(self._engine) is Engine:
-                    self._engine = Engine(self.plan, self.model.store, self._machine)
-                    self._last_samples = 0
+            self.release_memory()
             other.plan_for(None)
             self._asides[change] = self.model.graph, other
         return other
+
+    def release_memory(self) -> None:
+        """Under a limit, give up its memory until the next run. The caller holds the lock."""
+        if self.settings.memory_limit is not None:
+            self._asides.clear()
+            if type(self._engine) is Engine:
+                self._engine = Engine(self.plan, self.model.store, self._machine)
+                self._last_samples = 0
 
     @explaining_no_memory("planning")
     def _plan(self, setup: TrainingSetup | None, shares: int = 1) -> Plan:

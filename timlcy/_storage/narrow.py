@@ -91,13 +91,25 @@ class _Rounded(Source):
         return np.rint(steps).clip(-127, 127).astype(np.int8)
 
 
+def row_blocks(source: Source) -> Iterator[tuple[range, Floats]]:
+    """Some rows at a time: their numbers, and their values as (rows, depth)."""
+    count, depth = source.shape[0], source.size // source.shape[0]
+    step = max(PIECE // depth, 1)
+    for first in range(0, count, step):
+        rows = range(first, min(first + step, count))
+        yield rows, source.span(rows.start * depth, rows.stop * depth).reshape(-1, depth)
+
+
+def for_each_weight(by_channel: Array, weights: Source, rows: range, groups: int) -> Array:
+    """The value of the input channel that each weight of these rows reads, as (rows, depth)."""
+    depth = weights.size // weights.shape[0]
+    by_group = np.repeat(by_channel, groups * depth // len(by_channel)).reshape(groups, depth)
+    return by_group[np.asarray(rows) * groups // weights.shape[0]] if groups > 1 else by_group
+
+
 def as_int8(source: Source, name: str) -> Quantized:
     """From -127 to 127, with a scale for each entry of the first axis; rounded as it is read."""
-    rows, depth = source.shape[0], source.size // source.shape[0]
-    step, largest = max(PIECE // depth, 1), np.empty(rows, np.float32)
-    for first in range(0, rows, step):
-        values = source.span(first * depth, min(first + step, rows) * depth)
-        largest[first : first + step] = np.abs(values.reshape(-1, depth)).max(1)
+    largest = np.concatenate([np.abs(block).max(1) for _, block in row_blocks(source)])
     if not np.isfinite(largest).all():
         raise ArgumentError(f"{name!r} holds values that are not finite, which int8 cannot hold")
     scales = np.where(largest > 1e-30, largest / 127, 1e-30).astype(np.float32)

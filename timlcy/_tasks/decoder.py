@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
 
 from timlcy._model.task_table import RAW
 from timlcy._support import checks
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     from timlcy._data.images.inputs import Picture
     from timlcy._model.model import Model
     from timlcy._model.outputs import Output
-    from timlcy._support.types import Floats, Shape
+    from timlcy._support.types import Array, Floats, Shape
     from timlcy._tasks.result import Result
 
 TOP, SCORE, OVERLAP = 5, 0.25, 0.45  # The defaults of `Options`.
@@ -35,6 +37,17 @@ class Options(NamedTuple):
             score=checks.number("score", self.score, 0, 1),
             overlap=checks.number("overlap", self.overlap, 0, 1),
         )
+
+
+class Agreement(NamedTuple):
+    """How well a changed model, such as an int8 one, agrees with the original."""
+
+    kept: float | None  # The share of the answers that stay, where the task has such answers.
+    drift: float  # How far the scores behind them move, from 0 to 1.
+
+
+# For each input, the original model's `answers` and the changed one's.
+Pairs: TypeAlias = "Iterable[tuple[Array, Array]]"
 
 
 class Decoder:
@@ -58,6 +71,14 @@ class Decoder:
     ) -> list[Result]:
         """A result for each picture of a batch. The outputs are only lent, so none may be kept."""
         raise NotImplementedError
+
+    def answers(self, outputs: list[Floats]) -> Array:
+        """A small new array that holds what `agreement` compares, for one batch."""
+        return np.empty(0, np.float32)
+
+    def agreement(self, pairs: Pairs) -> Agreement | None:
+        """The agreement in this task's terms. It is None if the answers do not show any."""
+        return None
 
     def check_classifies(self) -> None:
         """Raise unless an image's result is a ranking of classes, which `classify` returns."""

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from timlcy._tasks.decoder import Decoder, not_finite_error
+from timlcy._tasks.decoder import Agreement, Decoder, Pairs, not_finite_error
 
 if TYPE_CHECKING:
     from timlcy._support.types import Array, Floats
     from timlcy._tasks.result import Ranking
 
 _SCORES_AT_ONCE = 2**15
+_TINY = 1e-9  # Keeps a share of two scores of 0 finite.
 
 
 class ScoresDecoder(Decoder):
@@ -63,6 +64,20 @@ class ScoresDecoder(Decoder):
         """The best `top` of one place's scores, each with its class's label."""
         names, best = self.model.classes or [], np.argsort(-scores, kind="stable")[:top].tolist()
         return [(names[i] if i < len(names) else i, float(scores[i])) for i in best]
+
+    def answers(self, outputs: list[Floats]) -> Array:
+        return np.concatenate(list(self.probabilities(outputs)), dtype=np.float32)
+
+    def agreement(self, pairs: Pairs) -> Agreement | None:
+        """A changed best class keeps as much as the original scored it, beside its own best.
+
+        So a near tie that falls the other way costs little. The drift is the probability moved.
+        """
+        expected, found = map(np.concatenate, zip(*pairs))
+        scores = expected[np.arange(len(found)), found.argmax(1)]
+        kept = (scores + _TINY) / (expected.max(1) + _TINY)
+        moved = np.abs(expected - found).sum(1) / ((expected + found).sum(1) + _TINY)
+        return Agreement(float(kept.mean()), float(moved.mean()))
 
     def _as_probabilities(self, y: Array) -> Array:
         if not (y < np.inf).all():

@@ -182,7 +182,3 @@ class Linear(Layer):
         x, names = movement.before_flattening(builder, inputs[0]), node.parameters
         symmetric = node.int8_weights == "symmetric"
         return int8.convolution.connect_fully(builder, x, self.width, names, symmetric, target)
-
-
-def has_integer_weights(layer: Layer) -> bool:
-    return layer._has_integer_weights

@@ -2,14 +2,12 @@ from __future__ import annotations
 
 import os
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from timlcy._cli import options as shared
-from timlcy._cli.printing import print_json, table
-
-if TYPE_CHECKING:
-    from timlcy._data.dataset import Dataset
-    from timlcy._network import Network
+from timlcy._cli.printing import print_json
+from timlcy._support.text import format_bytes, listed
+from timlcy._support.text_table import table
 
 SUMMARY = "Make an int8 model, with a quarter of the bytes, from sample images."
 USAGE = "MODEL OUT --data DIR [options]"
@@ -41,11 +39,10 @@ def add_options(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     from timlcy import _formats
     from timlcy._cli import load_options, overwriting
-    from timlcy._data.data import Data
-    from timlcy._network import Network
+    from timlcy._network import network_of
     from timlcy._quantization import samples
-    from timlcy._quantization.quantize import naming_least_limit, quantized
-    from timlcy._support.files import check_writable, is_stream
+    from timlcy._quantization.quantize import naming_least_limit, quantize
+    from timlcy._support.files import check_writable
 
     _formats.check_suffix(options.out)
     model = load_options.named_model(options)
@@ -55,37 +52,19 @@ def run(options: Namespace) -> None:
     data = samples.opened(options.data, classes=options.classes, ignore_label=ignored)
     overwriting.check_data(options, data._files())
     with naming_least_limit(model):
-        net = Network._of(model, level=3, batch_size=1, **load_options.resources(options))
-    size = os.path.getsize(file) if os.path.isfile(file := options.weights or options.model) else 0
-    before = {"size": max(size, weights), "memory": net.memory.total}
-    outcome = quantized(net, data, options.keep_float, verbose=True)
-    outcome.net.save(options.out)
-    size = 0 if is_stream(options.out) else os.path.getsize(options.out)
-    after = {"size": size, "memory": outcome.net.memory.total}
-    report: dict[str, Any] = {"out": options.out, "before": before, "after": after}
-    report |= {"calibration_samples": outcome.samples, "kept_in_float": outcome.in_float}
-    report["layers"] = [{"name": name, "error": error} for name, error in outcome.errors.items()]
-    part = data._to_evaluate if isinstance(data, Data) else data
-    _compare(report, net, outcome.net, part, isinstance(data, Data))
+        net = network_of(model, level=3, batch_size=1, **load_options.resources(options))
+    small = quantize(net, data, keep_float=options.keep_float, progress=True)
+    report = {"out": options.out, **(small.report or {})}
+    # The report has the sizes of .timlcy files, and these two may be of other formats.
+    if os.path.isfile(source := options.weights or options.model):
+        report["before"]["size"] = max(os.path.getsize(source), weights)
+    small.save(options.out)
+    report["after"]["size"] = os.path.getsize(options.out)
     (print_json if options.json else _print)(report)
 
 
-def _compare(
-    report: dict[str, Any], before: Network, after: Network, part: Dataset, has_labels: bool
-) -> None:
-    from timlcy._quantization.comparison import agreement, evaluations
-
-    if has_labels and part._task != "values" and (results := evaluations(before, after, part)):
-        for key, result in zip(("before", "after"), results):
-            report[key]["accuracy"], report["count"] = result.accuracy, result.count
-    else:
-        report |= agreement(before, after, part)
-
-
 def _print(report: dict[str, Any]) -> None:
-    from timlcy._support.text import format_bytes, listed
-
-    before, after = report["before"], report["after"]
+    before, after, count = report["before"], report["after"], report["count"]
     rows = [("", "before", "after")]
     rows += [
         (key, format_bytes(before[key]), format_bytes(after[key])) for key in ("size", "memory")
@@ -93,12 +72,11 @@ def _print(report: dict[str, Any]) -> None:
     if "accuracy" in before:
         rows.append(("accuracy", f"{before['accuracy']:.4f}", f"{after['accuracy']:.4f}"))
     print(table(rows, "<>>"), end="\n\n")
-    if report.get("agreement") is not None:
-        print(f"The two agree on {report['agreement']:.1%} of {report['count']} images.")
-    if "output_error" in report:
-        print(f"Their outputs differ by {report['output_error']:.1%}, as root mean squares.")
+    if report["agreement"] is not None:
+        print(f"The two agree on {report['agreement']:.1%} of their answers for {count} images.")
+    print(f"Their outputs differ by {report['output_error']:.1%}, as root mean squares.")
     worst = [(layer["name"], f"{layer['error']:.1%}") for layer in report["layers"]]
     print(table([("layers that lose most", "error"), *worst[:_PRINTED_LAYERS]], "<>"), end="\n\n")
-    if report["kept_in_float"]:
-        print(f"Kept in float: {listed(report['kept_in_float'])}")
+    if kept := report["kept_in_float"]:
+        print(f"Kept {len(kept)} in float: {listed(kept)}")
     print(f"Saved {report['out']}, calibrated on {report['calibration_samples']} images")

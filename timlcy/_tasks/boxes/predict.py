@@ -11,11 +11,12 @@ from timlcy._model.detectors import Detector
 from timlcy._support.errors import UnsupportedError
 from timlcy._support.text_table import table
 from timlcy._tasks import drawing
+from timlcy._tasks.boxes.agreement import box_agreement
 from timlcy._tasks.boxes.decoding import SURE_POINT, Found, decode
 from timlcy._tasks.boxes.file_outputs import as_in_file
 from timlcy._tasks.boxes.keypoints import draw_keypoints, keypoints_of
 from timlcy._tasks.boxes.masks import Mask, masks_of
-from timlcy._tasks.decoder import Decoder
+from timlcy._tasks.decoder import OVERLAP, SCORE, Agreement, Decoder, Pairs
 from timlcy._tasks.result import DRAWN_SIDE, Label, OutputFile, Result, label_text
 
 if TYPE_CHECKING:
@@ -153,6 +154,13 @@ class BoxesDecoder(Decoder):
             for detection, mask in zip(boxes, masks):
                 detection.small_mask = mask
         return BoxesResult(picture, boxes, classes, options.score)
+
+    def answers(self, outputs: list[Floats]) -> Array:
+        found = self.found(outputs, 0, SCORE, OVERLAP)
+        return np.column_stack([found.classes, found.scores, found.boxes]).astype(np.float32)
+
+    def agreement(self, pairs: Pairs) -> Agreement | None:
+        return box_agreement(pairs)
 
     def file_outputs(self, outputs: list[Floats]) -> list[Floats]:
         wanted = self.detector.file_outputs

@@ -12,6 +12,7 @@ from timlcy._data.images.decoding import pillow
 from timlcy._data.images.preprocessing import Size, resampled_labels
 from timlcy._support.errors import UnsupportedError
 from timlcy._tasks import drawing
+from timlcy._tasks.decoder import Agreement, Pairs
 from timlcy._tasks.result import DRAWN_SIDE, OutputFile, Result
 from timlcy._tasks.scores import ScoresDecoder
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from timlcy._tasks.decoder import Options
 
 UNSEEN = -1  # The label of a pixel that the model's crop left out.
+_RARE = 0.002  # A class with a smaller share of the pixels is too noisy to compare.
 
 
 class LabelMapResult(Result):
@@ -93,6 +95,23 @@ class LabelMapDecoder(ScoresDecoder):
             LabelMapResult(picture, best, self, options.top)
             for picture, best in zip(pictures, self.label_maps(outputs))
         ]
+
+    def answers(self, outputs: list[Floats]) -> Array:
+        return self.best_classes(outputs).astype(np.float32)
+
+    def agreement(self, pairs: Pairs) -> Agreement | None:
+        """The share of pixels that keep their class. The drift is what the average class loses.
+
+        The background is often most of a picture, and would hide the loss of all the rest.
+        """
+        pixels, kept = np.zeros((2, self.classes))
+        for expected, found in pairs:
+            classes = expected.astype(np.intp)
+            pixels += np.bincount(classes, minlength=self.classes)
+            kept += np.bincount(classes[expected == found], minlength=self.classes)
+        counted = pixels >= min(_RARE * pixels.sum(), pixels.max())
+        drift = 1 - np.mean(kept[counted] / pixels[counted])
+        return Agreement(float(kept.sum() / pixels.sum()), float(drift))
 
     @cached_property
     def colours(self) -> Array:

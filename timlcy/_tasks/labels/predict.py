@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from timlcy._tasks import drawing
+from timlcy._tasks.decoder import Agreement, Pairs
 from timlcy._tasks.result import Ranking, Result, label_text
 from timlcy._tasks.scores import ScoresDecoder
 
@@ -39,6 +42,16 @@ class LabelsDecoder(ScoresDecoder):
     @property
     def independent(self) -> bool:
         return True
+
+    def agreement(self, pairs: Pairs) -> Agreement | None:
+        """Over the labels that apply by either model. One that is lost counts by its margin."""
+        expected, found = map(np.concatenate, zip(*pairs))
+        applies = np.maximum(expected, found) > PRESENT
+        if not applies.any():
+            return None
+        expected, found = expected[applies], found[applies]
+        lost = (np.minimum(expected, found) <= PRESENT) * np.abs(expected - PRESENT) / PRESENT
+        return Agreement(1 - float(lost.mean()), float(np.abs(expected - found).mean()))
 
     def check_classifies(self) -> None:
         pass

@@ -11,7 +11,7 @@ import numpy as np
 from timlcy._model import detectors
 from timlcy._support.text_table import shape_text, table
 from timlcy._tasks import drawing
-from timlcy._tasks.decoder import Decoder
+from timlcy._tasks.decoder import Agreement, Decoder, Pairs
 from timlcy._tasks.result import OutputFile, Result
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _MOST_PRINTED = 16  # Values in the text. More go into a file.
 _MOST_LISTED = 4096  # The same for the JSON.
+_LEAST_FOR_A_SPREAD = 8  # Samples.
+_LEAST_SPREAD = 1e-3  # As a share of a number's size, for one that hardly varies.
 
 
 class ValuesResult(Result):
@@ -104,6 +106,22 @@ class ValuesDecoder(Decoder):
             ValuesResult(picture, [_part(y, index, count) for y in outputs], self.model)
             for index, picture in enumerate(pictures)
         ]
+
+    def answers(self, outputs: list[Floats]) -> Array:
+        """The numbers of a regression. Of other outputs, nothing is known to compare."""
+        return outputs[0].copy() if self.model.classes else super().answers(outputs)
+
+    def agreement(self, pairs: Pairs) -> Agreement | None:
+        """The drift is the worst number's error as a share of its spread over the samples.
+
+        As a share of its size, a ruined weight of 1000 +- 5 grams would look exact.
+        """
+        expected, found = map(np.concatenate, zip(*pairs))
+        if len(expected) < _LEAST_FOR_A_SPREAD:
+            return None
+        errors = np.sqrt(np.square(found - expected, dtype=float).mean(0))
+        spreads = np.maximum(expected.std(0), _LEAST_SPREAD * np.abs(expected).mean(0)) + 1e-30
+        return Agreement(None, float((errors / spreads).max()))
 
 
 def _part(y: Floats, index: int, count: int) -> Array:

@@ -1,0 +1,31 @@
+"""Runs one model after another, within one memory limit."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterable, Iterator
+
+from timlcy._model.model import Model
+from timlcy._runtime.session import Session, Settings
+from timlcy._support.progress import Monitor
+from timlcy._support.types import Array
+
+
+class Runner:
+    def __init__(self, settings: Settings, monitor: Monitor) -> None:
+        self._settings, self.monitor = settings._replace(level=3, batch_size=1), monitor
+
+    def session(self, model: Model) -> Session:
+        """A session that predicts. The caller must have dropped the one before."""
+        if self._settings.memory_limit is not None:
+            gc.collect()  # A plan has cycles, which would keep its memory for a while.
+        session = Session(model, self._settings)
+        session.plan_for(None)
+        return session
+
+    def reporting(self, title: str, batches: Iterable[Array], count: int) -> Iterator[Array]:
+        """The batches, with their progress reported as a stage of the job."""
+        with self.monitor.stage(title, count) as advance:
+            for done, batch in enumerate(batches, 1):
+                yield batch
+                advance(min(done, count))

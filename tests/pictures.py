@@ -57,6 +57,6 @@ def small_network(classes=3, shape=(3, 8, 8), **options):
 def contents(part):
     """The class name of each file of a data set's part, by the file's own name."""
     return {
-        part._images[index].rpartition("/")[2]: part._classes.names[part._labels[index]]
-        for index in part._picks
+        part.images[index].rpartition("/")[2]: part.classes.names[part.labels[index]]
+        for index in part.picks
     }

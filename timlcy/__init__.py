@@ -9,7 +9,7 @@ from timlcy._support.errors import Error
 
 if TYPE_CHECKING:
     from timlcy import layers, models, onnxruntime, ops, schedules, tflite
-    from timlcy._data.data import open_data
+    from timlcy._data.public import open_data
     from timlcy._kernels import isa
     from timlcy._network import Network, load
     from timlcy._quantization.quantize import quantize
@@ -58,7 +58,7 @@ _HOMES = {
     "inspect": "_reports.description",
     "isa": "_kernels",
     "load": "_network",
-    "open_data": "_data.data",
+    "open_data": "_data.public",
     "quantize": "_quantization.quantize",
     "teach": "_training.teach",
 }

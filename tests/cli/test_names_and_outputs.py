@@ -12,6 +12,7 @@ from pictures import class_folders, noisy, save
 import timlcy
 from timlcy import layers as L
 from timlcy._cli import main, overwriting
+from timlcy._data.data import read_data
 from timlcy._support import plots
 from timlcy._support.text import printable
 
@@ -65,10 +66,10 @@ def test_no_output_replaces_a_file_in_the_folder_of_data(tmp_path, name):
     save(tmp_path / "a.png", noisy("red"))
     for file, text in [("labels.csv", "a.png,0"), ("classes.txt", "red"), ("earlier.csv", "1,2")]:
         (tmp_path / file).write_text(text)
-    data = timlcy.open_data(tmp_path)
-    overwriting.check_data(Namespace(history="earlier.csv"), data._files())
+    data = read_data(tmp_path)
+    overwriting.check_data(Namespace(history="earlier.csv"), data.files())
     with pytest.raises(timlcy.Error, match="part of the data"):
-        overwriting.check_data(Namespace(history=name), data._files())
+        overwriting.check_data(Namespace(history=name), data.files())
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pictures import write_idx
 from support import REAL, needs_real
 
 import timlcy
+from timlcy._data.data import read_data
 
 pytestmark = pytest.mark.arm
 
@@ -14,7 +15,7 @@ LABELS = np.arange(10, dtype=np.uint8) % 3
 
 
 def arrays(part):
-    return part._images[part._picks], part._labels[part._picks]
+    return part.images[part.picks], part.labels[part.picks]
 
 
 def assert_holds(part, images, labels):
@@ -40,7 +41,7 @@ def mnist(folder, images="{}-images-idx3-ubyte", labels="{}-labels-idx1-ubyte"):
     ],
 )
 def test_idx(tmp_path, images, labels):
-    data = timlcy.open_data(mnist(tmp_path, images, labels))
+    data = read_data(mnist(tmp_path, images, labels))
     assert (data.shape, data.classes) == ((1, 6, 5), ["0", "1", "2"])
     assert_holds(data.train, IMAGES[:7], LABELS[:7])
     assert_holds(data.test, IMAGES[7:], LABELS[7:])
@@ -49,7 +50,7 @@ def test_idx(tmp_path, images, labels):
 def test_idx_as_torchvision_keeps_it(tmp_path):
     mnist(tmp_path / "MNIST" / "raw")
     mnist(tmp_path / "MNIST" / "raw", "{}-images-idx3-ubyte.gz", "{}-labels-idx1-ubyte.gz")
-    assert_holds(timlcy.open_data(tmp_path).test, IMAGES[7:], LABELS[7:])
+    assert_holds(read_data(tmp_path).test, IMAGES[7:], LABELS[7:])
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -59,16 +60,16 @@ def test_an_idx_file_cut_anywhere_is_named(tmp_path, zipped):
     for size in [*range(0, 24, 3), len(whole) // 2, len(whole) - 1]:
         path.write_bytes(whole[:size])
         with pytest.raises(timlcy.Error, match=r"train-images-idx3-ubyte is cut off"):
-            timlcy.open_data(tmp_path)
+            read_data(tmp_path)
 
 
 def test_idx_files_that_do_not_belong_together(tmp_path):
     write_idx(mnist(tmp_path) / "train-labels-idx1-ubyte", LABELS[:6])
     with pytest.raises(timlcy.Error, match=r"7 images, but .* 6 labels"):
-        timlcy.open_data(tmp_path)
+        read_data(tmp_path)
     (tmp_path / "train-labels-idx1-ubyte").unlink()
     with pytest.raises(timlcy.Error, match="has no labels"):
-        timlcy.open_data(tmp_path)
+        read_data(tmp_path)
 
 
 def test_cifar_batches_are_joined_in_order(tmp_path):
@@ -76,19 +77,19 @@ def test_cifar_batches_are_joined_in_order(tmp_path):
     for name, picks in [("data_batch_1", [0, 1]), ("data_batch_2", [2, 3, 4]), ("test_batch", [5])]:
         records[picks].tofile(tmp_path / f"{name}.bin")
     (tmp_path / "batches.meta.txt").write_text("airplane\nautomobile\n\n")
-    data = timlcy.open_data(tmp_path)
+    data = read_data(tmp_path)
     assert data.classes == ["airplane", "automobile"]
     assert_holds(data.train, records[:5, 1:].reshape(-1, 3, 32, 32), records[:5, 0])
-    assert len(timlcy.open_data(tmp_path / "test_batch.bin").train) == 1
+    assert len(read_data(tmp_path / "test_batch.bin").train) == 1
     (tmp_path / "test_batch.bin").write_bytes(bytes(3000))
     with pytest.raises(timlcy.Error, match=r"test_batch\.bin is cut off"):
-        timlcy.open_data(tmp_path)
+        read_data(tmp_path)
 
 
 def test_pickled_cifar_is_not_opened(tmp_path):
     (tmp_path / "data_batch_1").write_bytes(b"\x80\x02}")
     with pytest.raises(timlcy.Error, match="binary version"):
-        timlcy.open_data(tmp_path)
+        read_data(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -104,14 +105,14 @@ def test_pickled_cifar_is_not_opened(tmp_path):
 def test_npz(tmp_path, save):
     save(tmp_path / "set.npz")
     for path in (tmp_path, tmp_path / "set.npz"):
-        assert_holds(timlcy.open_data(path)._to_evaluate, IMAGES, LABELS)
+        assert_holds(read_data(path).to_evaluate, IMAGES, LABELS)
 
 
 def test_npz_with_parts_and_names(tmp_path):
     colour = np.stack([IMAGES] * 3, -1)
     parts = {"x_train": colour[:7], "y_train": LABELS[:7], "val_images": colour[7:]}
     np.savez(tmp_path / "set.npz", **parts, val_labels=LABELS[7:], classes=["a", "b", "c"])
-    data = timlcy.open_data(tmp_path)
+    data = read_data(tmp_path)
     assert (data.shape, data.classes) == ((3, 6, 5), ["a", "b", "c"])
     assert_holds(data.val, colour[7:], LABELS[7:])
 
@@ -129,7 +130,7 @@ def test_npz_with_parts_and_names(tmp_path):
 def test_unusable_npz(tmp_path, arrays, message):
     np.savez(tmp_path / "set.npz", **arrays)
     with pytest.raises(timlcy.Error, match=message):
-        timlcy.open_data(tmp_path)
+        read_data(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["train-images-idx3-ubyte", "set.npz"])
@@ -144,7 +145,7 @@ def test_damage_gives_data_or_an_error(tmp_path, name):
         damaged[random.integers(len(whole) if name == "set.npz" else 16)] = random.integers(256)
         (tmp_path / name).write_bytes(damaged)
         try:
-            arrays(timlcy.open_data(tmp_path).train)
+            arrays(read_data(tmp_path).train)
         except timlcy.Error:
             refused += 1
     assert refused > 20
@@ -163,6 +164,6 @@ def test_damage_gives_data_or_an_error(tmp_path, name):
     ],
 )
 def test_real_sets(name, shape, classes, count):
-    data = timlcy.open_data(REAL / "data" / name)
-    assert (len(data.classes), len(data._to_evaluate)) == (classes, count)
+    data = read_data(REAL / "data" / name)
+    assert (len(data.classes), len(data.to_evaluate)) == (classes, count)
     assert shape in (None, data.shape)

@@ -23,6 +23,7 @@ from PIL import Image
 from support import real
 
 import timlcy
+from timlcy._data.data import read_data
 from timlcy._data.images.decoding import read_image
 from timlcy._data.tree import stem
 
@@ -138,16 +139,16 @@ def label_studio_coco(root, some):
 
 def rows_of(part, name):
     """Class, kind, and corners as shares."""
-    (index,) = (k for k in part._picks if stem(part._images[k]).partition(".")[0] == name)
-    return part._boxes_of(index)
+    (index,) = (k for k in part.picks if stem(part.images[k]).partition(".")[0] == name)
+    return part.boxes_of(index)
 
 
 def assert_holds(data, some):
     assert data.classes == NAMES
-    assert {k: len(p) for k, p in data._parts.items()} == {k: len(p) for k, p in by_part(some)}
+    assert {k: len(p) for k, p in data.splits.items()} == {k: len(p) for k, p in by_part(some)}
     for s in some:
         expected = [[k, 0, *np.divide(box, s.size * 2)] for k, *box in s.boxes]
-        actual = rows_of(data._parts[s.part], s.name)
+        actual = rows_of(data.splits[s.part], s.name)
         np.testing.assert_allclose(actual, np.reshape(expected, (-1, 6)), atol=1e-6)
 
 
@@ -163,21 +164,21 @@ IN_PARTS += [darknet, voc, voc_devkit, roboflow_voc, coco, roboflow_coco, coco_w
 )
 def test_every_export_gives_the_same_boxes(tmp_path, export, some):
     export(tmp_path / "test_set", some)
-    assert_holds(timlcy.open_data(tmp_path / "test_set"), some)
+    assert_holds(read_data(tmp_path / "test_set"), some)
 
 
 def test_the_description_itself_may_be_named(tmp_path, monkeypatch):
     monkeypatch.chdir(ultralytics(tmp_path / "a", SCENES))
-    assert_holds(timlcy.open_data("mine.yaml"), SCENES)
+    assert_holds(read_data("mine.yaml"), SCENES)
     monkeypatch.chdir(coco(tmp_path / "b", SCENES))
-    assert_holds(timlcy.open_data("annotations/instances_val2017.json"), SCENES[4:6])
+    assert_holds(read_data("annotations/instances_val2017.json"), SCENES[4:6])
 
 
 @pytest.mark.parametrize("export", [roboflow_yolo, roboflow_voc, roboflow_coco])
 def test_namesakes_in_other_parts_are_told_apart(tmp_path, export):
     twins = [s._replace(name=f"00{k}") for _, its in by_part(SCENES) for k, s in enumerate(its)]
     export(tmp_path, twins)
-    assert_holds(timlcy.open_data(tmp_path), twins)
+    assert_holds(read_data(tmp_path), twins)
 
 
 @pytest.mark.parametrize("ids", [(0, 1, 2), (1, 2, 3)])
@@ -187,39 +188,39 @@ def test_coco_needs_only_the_keys_that_boxes_need(tmp_path, ids):
     content["images"] = [{"id": 0, "file_name": "a.png"}]
     draw(tmp_path / "a.png", ONE)
     write(tmp_path / "result.json", json.dumps(content))
-    data = timlcy.open_data(tmp_path)
+    data = read_data(tmp_path)
     assert data.classes == NAMES
-    np.testing.assert_allclose(data.train._boxes_of(0), [[2, 0, 0.1, 0.1, 0.35, 0.5]], 1e-6)
+    np.testing.assert_allclose(data.train.boxes_of(0), [[2, 0, 0.1, 0.1, 0.35, 0.5]], 1e-6)
 
 
 @pytest.mark.parametrize("suffix, text", [("xml", voc_text), ("txt", yolo_text)])
 def test_the_two_folders_may_have_any_names(tmp_path, suffix, text):
     draw(tmp_path / "fotos/a.png", ONE)
     write(tmp_path / f"cajas/a.{suffix}", text(ONE))
-    corners = timlcy.open_data(tmp_path).train._boxes_of(0)[:, 2:]
+    corners = read_data(tmp_path).train.boxes_of(0)[:, 2:]
     np.testing.assert_allclose(corners, [[0.1, 0.1, 0.35, 0.5]], 1e-6)
 
 
 def test_data_without_parts_is_split(tmp_path):
     label_img_voc(tmp_path, scenes([("all", 20)]))
-    data = timlcy.open_data(tmp_path)
-    assert 1 < len(data.val) < 9 and sorted([*data.train._picks, *data.val._picks]) == [*range(20)]
+    data = read_data(tmp_path)
+    assert 1 < len(data.val) < 9 and sorted([*data.train.picks, *data.val.picks]) == [*range(20)]
 
 
 def test_names_stay_text_and_may_be_given(tmp_path):
     write(ultralytics(tmp_path / "a", SCENES) / "mine.yaml", "names: [no, 010, on]")
-    assert timlcy.open_data(tmp_path / "a").classes == ["no", "010", "on"]
-    assert timlcy.open_data(tmp_path / "a", classes=NAMES).classes == NAMES
-    data = timlcy.open_data(voc(tmp_path / "b", SCENES), classes=["Red", "x", "green", "blue"])
+    assert read_data(tmp_path / "a").classes == ["no", "010", "on"]
+    assert read_data(tmp_path / "a", classes=NAMES).classes == NAMES
+    data = read_data(voc(tmp_path / "b", SCENES), classes=["Red", "x", "green", "blue"])
     assert rows_of(data.train, "000")[:, 0].tolist() == [3, 2]
     with pytest.raises(timlcy.Error, match="'green', which its list of classes lacks"):
-        timlcy.open_data(tmp_path / "b", classes=["red", "blue"])
+        read_data(tmp_path / "b", classes=["red", "blue"])
 
 
 def one_image(folder, scene=ONE, **changes):
     draw(folder / "a.png", ONE)
     write(folder / "a.xml", voc_text(scene._replace(**changes)))
-    return rows_of(timlcy.open_data(folder).train, "a")[:, 2:] * (ONE.size * 2)
+    return rows_of(read_data(folder).train, "a")[:, 2:] * (ONE.size * 2)
 
 
 def test_faulty_boxes_are_mended_or_left_out_and_reported(tmp_path, caplog):
@@ -258,8 +259,8 @@ def test_boxes_land_on_the_upright_picture_under_each_rotation(tmp_path, caplog,
             seen = picture if as_stored else read_image(path)
             scene = ONE._replace(size=seen.size, boxes=[[2, *red_box(seen)]])
             write(path.with_suffix(".xml"), voc_text(scene))
-    part = timlcy.open_data(tmp_path / "data")._main
-    for path in part._images:
+    part = read_data(tmp_path / "data").main
+    for path in part.images:
         upright = read_image(path)
         found = rows_of(part, stem(path))[0, 2:] * (upright.size * 2)
         np.testing.assert_allclose(found, red_box(upright), 1e-6)
@@ -292,18 +293,18 @@ def test_boxes_land_on_the_upright_picture_under_each_rotation(tmp_path, caplog,
 def test_a_broken_file_is_named(tmp_path, export, file, text, message):
     write(export(tmp_path, SCENES) / file, text)
     with pytest.raises(timlcy.Error, match=message):
-        timlcy.open_data(tmp_path)
+        read_data(tmp_path)
 
 
 def test_missing_files_are_reported(tmp_path, caplog):
     root = ultralytics(tmp_path / "a", SCENES)
     for path in [*(root / "labels/test").iterdir(), root / "labels/train/002.txt"]:
         path.unlink()
-    data = timlcy.open_data(root)
-    assert list(data._parts) == ["train", "val"] and not len(rows_of(data.train, "002"))
+    data = read_data(root)
+    assert list(data.splits) == ["train", "val"] and not len(rows_of(data.train, "002"))
     assert "with no labels, in 'test'" in caplog.text
     (coco(tmp_path / "b", SCENES) / "val2017/005.png").unlink()
-    assert len(timlcy.open_data(tmp_path / "b").val) == 1 and "'005.png'" in caplog.text
+    assert len(read_data(tmp_path / "b").val) == 1 and "'005.png'" in caplog.text
 
 
 def test_classes_and_label_maps_beside_boxes_stay_what_they_are(tmp_path):
@@ -311,16 +312,16 @@ def test_classes_and_label_maps_beside_boxes_stay_what_they_are(tmp_path):
     write(folders / "red/0.xml", voc_text(ONE))
     write(folders / "data.yaml", f"names: {NAMES}")
     with pytest.raises(timlcy.Error, match=r"boxes for a few of them.*--task classes"):
-        timlcy.open_data(folders)
-    assert timlcy.open_data(folders, task="classes").train._task == "classes"
+        read_data(folders)
+    assert read_data(folders, task="classes").train.task == "classes"
     write(label_maps(tmp_path / "b") / "coco.json", json.dumps(coco_content([ONE])))
-    assert timlcy.open_data(tmp_path / "b").train._task == "label_map"
+    assert read_data(tmp_path / "b").train.task == "label_map"
 
 
 @pytest.mark.slow
 def test_bccd(caplog):
-    data = timlcy.open_data(real("detection/data/bccd"))
+    data = read_data(real("detection/data/bccd"))
     assert data.classes == ["Platelets", "RBC", "WBC"]
     assert [len(part) for part in (data.train, data.val, data.test)] == [205, 87, 72]
-    assert np.bincount(data.test._rows[:, 0].astype(int)).tolist() == [69, 805, 71]
+    assert np.bincount(data.test.rows[:, 0].astype(int)).tolist() == [69, 805, 71]
     assert "2 box(es) of no size" in caplog.text

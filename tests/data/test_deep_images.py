@@ -5,6 +5,7 @@ from PIL import Image
 
 import timlcy
 from timlcy import layers as L
+from timlcy._data.data import read_data
 from timlcy._data.images.decoding import DamagedImageError, plain, read_image
 
 RAMP = np.arange(256).reshape(16, 16)
@@ -117,11 +118,11 @@ def test_a_set_has_one_range_which_the_model_records(tmp_path, dtype, base, step
     with Image.open(folder / "warm/1.tif") as own:
         [result] = net.stream([own])
         assert np.asarray(result.draw()).std() > 20
-    assert net.evaluate(timlcy.open_data(folder)).accuracy == 1
+    assert net.evaluate(read_data(folder)).accuracy == 1
 
 
 def test_a_set_that_fills_its_bits_keeps_them(tmp_path):
-    assert timlcy.open_data(thermal(tmp_path, "u2", 0, 200)).levels == (0, 65535)
+    assert read_data(thermal(tmp_path, "u2", 0, 200)).levels == (0, 65535)
 
 
 @pytest.mark.parametrize("maxval", [15, 100, 1023, 4095])

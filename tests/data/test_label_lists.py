@@ -5,6 +5,7 @@ from pictures import contents
 
 import timlcy
 from timlcy._data import finder
+from timlcy._data.data import read_data
 from timlcy._data.readers.class_list import read_classes
 
 NUMBERS = {"a.jpg": "0", "b 2.JPG": "2", "café.png": "1"}
@@ -16,7 +17,7 @@ def opened(folder, text, name="labels.csv", under=""):
     for picture in NUMBERS:
         (folder / under / picture).touch()
     (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return timlcy.open_data(folder)
+    return read_data(folder)
 
 
 @pytest.mark.parametrize(
@@ -74,10 +75,10 @@ def test_namesakes_are_told_apart_by_their_folders(tmp_path):
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).touch()
     (tmp_path / "labels.csv").write_text("/old/night/a.jpg,1\n/old/day/a.jpg,0\n")
-    assert timlcy.open_data(tmp_path).train._images[0].endswith("night/a.jpg")
+    assert read_data(tmp_path).train.images[0].endswith("night/a.jpg")
     (tmp_path / "labels.csv").write_text("a.jpg,1\n")
     with pytest.raises(timlcy.Error, match=r"'a\.jpg' could be"):
-        timlcy.open_data(tmp_path)
+        read_data(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +167,7 @@ def test_the_heading_tells_numbered_pictures_from_row_numbers(tmp_path):
     for number in range(2):
         (tmp_path / f"{number}.png").touch()
     (tmp_path / "trainLabels.csv").write_text("row,id,label\n0,1,cat\n1,0,dog\n")
-    assert contents(timlcy.open_data(tmp_path).train) == {"1.png": "cat", "0.png": "dog"}
+    assert contents(read_data(tmp_path).train) == {"1.png": "cat", "0.png": "dog"}
 
 
 @pytest.mark.parametrize("rows", ["1,cat\n1,dog\n", "0,cat\n1,dog\n2,fox\nTotal,3\n"])
@@ -201,13 +202,13 @@ def with_metadata(folder, heading, values):
 
 @pytest.mark.parametrize("heading, values", [("label", ["a", "b"]), ("species", ["cat", "dog"])])
 def test_metadata_gives_labels_that_say_so_or_agree_with_the_folders(tmp_path, heading, values):
-    assert timlcy.open_data(with_metadata(tmp_path, heading, values)).classes == values
+    assert read_data(with_metadata(tmp_path, heading, values)).classes == values
 
 
 def test_other_metadata_does_not_replace_class_folders(tmp_path):
     with pytest.raises(timlcy.Error, match=r"'camera'.*folders"):
-        timlcy.open_data(with_metadata(tmp_path, "camera", ["front", "rear"]))
-    assert timlcy.open_data(tmp_path / "metadata.csv").classes == ["front", "rear"]
+        read_data(with_metadata(tmp_path, "camera", ["front", "rear"]))
+    assert read_data(tmp_path / "metadata.csv").classes == ["front", "rear"]
 
 
 @pytest.mark.parametrize(
@@ -269,8 +270,8 @@ def test_a_class_list_makes_names_of_odd_labels(tmp_path, names):
 def test_a_name_made_of_other_names_needs_the_task(tmp_path):
     with pytest.raises(timlcy.Error, match=r"'orange juice'.*--task classes or --task labels"):
         opened(tmp_path, "a.jpg,orange\nb 2.JPG,juice\ncafé.png,orange juice\n")
-    assert len(timlcy.open_data(tmp_path, task="classes").classes) == 3
-    assert timlcy.open_data(tmp_path, task="labels").classes == ["juice", "orange"]
+    assert len(read_data(tmp_path, task="classes").classes) == 3
+    assert read_data(tmp_path, task="labels").classes == ["juice", "orange"]
 
 
 def touch(folder, *names):
@@ -295,7 +296,7 @@ def test_a_missing_folder_takes_no_namesakes(tmp_path, there, train, val):
     (tmp_path / "train.txt").write_text(f"{train} 0\n")
     (tmp_path / "val.txt").write_text(f"{val} 1\n")
     try:
-        assert contents(timlcy.open_data(tmp_path)._to_evaluate) == {"1.png": "0"}
+        assert contents(read_data(tmp_path).to_evaluate) == {"1.png": "0"}
     except timlcy.Error as error:
         assert "val.txt" in str(error) and "copy any folder that is missing" in str(error)
 
@@ -303,7 +304,7 @@ def test_a_missing_folder_takes_no_namesakes(tmp_path, there, train, val):
 def test_rows_of_a_missing_folder_are_left_out(tmp_path, caplog):
     touch(tmp_path, "ant/1.png", "bee/1.png", "bee/2.png")
     (tmp_path / "labels.csv").write_text("fly/1.png,c\nfly/2.png,c\nant/1.png,a\nbee/1.png,b\n")
-    assert timlcy.open_data(tmp_path).classes == ["a", "b"]
+    assert read_data(tmp_path).classes == ["a", "b"]
     assert "Left out the labels of 2 image(s)" in caplog.text
 
 
@@ -318,7 +319,7 @@ def test_looking_up_a_row_does_not_go_through_its_namesakes(tmp_path, monkeypatc
     path, names = clips(tmp_path, 100, "D:/videos/")
     calls, steps = [], finder.steps
     monkeypatch.setattr(finder, "steps", lambda name: calls.append(name) or steps(name))
-    assert timlcy.open_data(path).train._images == [str(tmp_path / name) for name in names]
+    assert read_data(path).train.images == [str(tmp_path / name) for name in names]
     assert len(calls) < 10 * len(names)
 
 
@@ -326,9 +327,9 @@ def test_looking_up_a_row_does_not_go_through_its_namesakes(tmp_path, monkeypatc
 @pytest.mark.parametrize("start", ["", "D:/videos/"])
 def test_a_row_takes_under_a_kilobyte(tmp_path, start):
     path, names = clips(tmp_path, 1000, start)
-    timlcy.open_data(path)
+    read_data(path)
     tracemalloc.start()
-    timlcy.open_data(path)
+    read_data(path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1000 * len(names)

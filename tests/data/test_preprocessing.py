@@ -7,6 +7,7 @@ from PIL import Image
 
 import timlcy
 from timlcy import layers as L
+from timlcy._data.data import read_data
 from timlcy._data.images import augmentation, recipes
 from timlcy._data.images.preprocessing import Preprocessing
 from timlcy._network import Network
@@ -103,7 +104,7 @@ def test_label_maps_follow_crops_and_flips(tmp_path, stored):
         save(tmp_path / "images" / f"{index}.png", labels[index] * 200)
         save(tmp_path / "labels" / f"{index}.png", labels[index])
     model = timlcy.Network([L.Input((1, 24, 32)), L.Conv(2, 1)])._model
-    feed = feed_for(model, timlcy.open_data(tmp_path)._to_evaluate, augment=("crop", "flip"))
+    feed = feed_for(model, read_data(tmp_path).to_evaluate, augment=("crop", "flip"))
     first, again, other = (next(feed.batches(6, key=[key]))[1] for key in (1, 1, 2))
     assert ((first.x[:, 0] > 100) == first.labels).mean() > 0.98
     assert (first.labels == labels).mean() < 0.9

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import timlcy
+from timlcy._data.data import read_data
 from timlcy._support import temporary
 
 
@@ -48,7 +49,7 @@ def test_memory_is_the_last_resort_of_data(tmp_path, folders, caplog):
     images = np.random.default_rng(0).integers(0, 256, (4, 300, 300), np.uint8)
     np.savez(tmp_path / "d.npz", x=images, y=[0, 1, 0, 1])
     for warned in (False, True):
-        stored = timlcy.open_data(tmp_path / "d.npz").train._images
+        stored = read_data(tmp_path / "d.npz").train.images
         np.testing.assert_array_equal(stored[np.arange(4)], images)
         assert ("takes memory" in caplog.text) == warned
         del folders[2:]
@@ -80,11 +81,11 @@ def test_many_batches_and_many_sets_hold_few_files_open(tmp_path):
         (tmp_path / f"data_batch_{index}.bin").write_bytes(bytes([index % 2] + [index] * 3072))
     np.savez(tmp_path / "small.npz", x=np.zeros((2, 4, 4)), y=[0, 1])
     before = open_files()
-    sets = [timlcy.open_data(path) for path in [tmp_path] * 2 + [tmp_path / "small.npz"] * 20]
+    sets = [read_data(path) for path in [tmp_path] * 2 + [tmp_path / "small.npz"] * 20]
     assert open_files() - before <= 16
-    assert sets[1].train._images[np.arange(60)][:, 0, 0, 0].tolist() == list(range(10, 70))
+    assert sets[1].train.images[np.arange(60)][:, 0, 0, 0].tolist() == list(range(10, 70))
     os.utime(tmp_path / "data_batch_69.bin", (0, 0))
     with pytest.raises(timlcy.Error, match="was changed while it was in use"):
-        sets[1].train._images[np.array([59])]
+        sets[1].train.images[np.array([59])]
     del sets
     assert open_files() == before

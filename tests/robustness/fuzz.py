@@ -38,7 +38,7 @@ from support import REAL, assert_close
 import timlcy
 from timlcy import _kernels
 from timlcy import layers as L
-from timlcy._data.data import open_data
+from timlcy._data.data import read_data
 from timlcy._formats import caffe
 from timlcy._training.caffe_solver import read_solver
 
@@ -143,7 +143,7 @@ def tflite_interpreter(random, folder):
 
 
 def use_data(folder):
-    data = open_data(folder)
+    data = read_data(folder)
     if math.prod(data.shape) * len(data.classes) < 2**20:
         layers = [L.Input(data.shape), L.Linear(max(len(data.classes), 2)), L.SoftmaxCost()]
         net = timlcy.Network(layers, batch_size=4, threads=1, memory_limit=MEMORY_LIMIT)

@@ -113,7 +113,7 @@ def refusals(tmp_path_factory):
     code = """
         import json, os, resource, sys
         import numpy as np, PIL.Image, timlcy, timlcy._formats.caffe, timlcy._formats.onnx
-        from timlcy._data.data import open_data
+        from timlcy._data.data import read_data
 
         net = timlcy.Network([timlcy.layers.Input((3, 4, 4)), timlcy.layers.Linear(2)], threads=1)
         pages = int(open("/proc/self/statm").read().split()[0])
@@ -123,7 +123,7 @@ def refusals(tmp_path_factory):
         for path in sys.argv[1:]:
             try:
                 if os.path.isdir(path):
-                    open_data(path)
+                    read_data(path)
                 elif path.endswith(".png"):
                     net.classify([path])
                 else:

@@ -8,6 +8,7 @@ from support import ROOT
 
 import timlcy
 from timlcy import layers as L
+from timlcy._data.public import unwrapped
 from timlcy._tasks.evaluation import Evaluation, feed_for
 
 
@@ -162,7 +163,7 @@ def test_python_gets_the_commands_report_and_parts_merge_to_the_whole(build, cli
     assert whole.per_class == whole.to_dict().get("per_class", whole.to_dict().get("per_value"))
     assert len(whole.per_class) > 0
 
-    feed = feed_for(net._model, data.train)
+    feed = feed_for(net._model, unwrapped(data.train))
     merged = Evaluation(net._model, feed)
     for share in (range(1), range(1, 1), range(1, feed.count)):
         part = Evaluation(net._model, feed)

@@ -14,6 +14,7 @@ from support import ROOT, assert_close, normal, real
 import timlcy
 from timlcy import _cli
 from timlcy import layers as L
+from timlcy._data.data import read_data
 from timlcy._data.feed import DatasetFeed
 from timlcy._tasks.boxes.head import Sizes, with_box_head
 from timlcy._tasks.objective import objective_for
@@ -64,13 +65,13 @@ def test_a_few_photos_make_a_detector(few):
     net = timlcy.finetune(old, few, epochs=3, callbacks=[epochs.append], **SMALL)
     assert (net.task, net.classes, net.output_shapes) == ("boxes", NAMES, [(7, 8, 8)])
     assert epochs[-1].loss < epochs[0].loss and not changed(old, net)
-    assert_close(net.evaluate(timlcy.open_data(few)).loss, epochs[-1].val_loss, 1e-2)
+    assert_close(net.evaluate(read_data(few)).loss, epochs[-1].val_loss, 1e-2)
 
 
 @pytest.mark.slow
 def test_it_finds_the_boxes_in_the_pictures_pixels(trained, folder):
     net, epochs = trained
-    result = net.evaluate(timlcy.open_data(folder))
+    result = net.evaluate(read_data(folder))
     assert result.map50 > 0.9 and result.map50 > result.map > 0.3
     assert abs(result.map50 - epochs[-1].val_accuracy) < 0.02
     answers = net.detect([folder / f"JPEGImages/{scene.name}.png" for scene in SCENES])
@@ -90,7 +91,7 @@ def test_it_quantises_and_exports(trained, folder, tmp_path):
         folder / "JPEGImages/000.png",
     )
     small = timlcy.quantize(net, folder)
-    assert small.task == "boxes" and small.evaluate(timlcy.open_data(folder)).map50 > 0.9
+    assert small.task == "boxes" and small.evaluate(read_data(folder)).map50 > 0.9
     for its in (small, net):
         its.save(tmp_path / "m.onnx")
         assert_same_boxes(
@@ -105,7 +106,7 @@ def test_it_quantises_and_exports(trained, folder, tmp_path):
 def test_an_int8_trunk_stays_int8(folder):
     net = timlcy.finetune(timlcy.quantize(classifier(), folder), folder, epochs=12, **SMALL)
     assert net._model.graph["conv4"].int8_weights
-    assert net.evaluate(timlcy.open_data(folder)).map50 > 0.9
+    assert net.evaluate(read_data(folder)).map50 > 0.9
 
 
 @pytest.mark.slow
@@ -114,11 +115,11 @@ def test_training_on_the_images(folder, brief, options, layers):
     old = classifier()
     net = timlcy.finetune(old, folder, epochs=2, **options, **SMALL)
     assert sorted({name.partition(".")[0] for name in changed(old, net)}) == layers
-    assert net.evaluate(timlcy.open_data(folder)).map50 > 0.85
+    assert net.evaluate(read_data(folder)).map50 > 0.85
 
 
 def test_boxes_follow_their_augmented_images(few):
-    net, data = classifier(), timlcy.open_data(few)
+    net, data = classifier(), read_data(few)
     model, _ = with_box_head(net._model.resized((3, 64, 64)), 3, Sizes.of(data.train), True)
     labelling = objective_for(model, data.train).labelling(data.train)
     feed, seen = DatasetFeed(model, data.train, labelling, ("crop", "flip")), 0
@@ -227,11 +228,11 @@ def test_train_points_to_finetune(tmp_path, capsys):
 
 def test_other_labels_are_refused(few, tmp_path):
     with pytest.raises(timlcy.Error, match=r"has boxes.*finetune"):
-        classifier().evaluate(timlcy.open_data(few))
+        classifier().evaluate(read_data(few))
     model, _ = with_box_head(classifier()._model, 3, Sizes(1, 0.2, 0.3), True)
     net = timlcy.Network._of(model, level=1, batch_size=1)
     with pytest.raises(timlcy.Error, match="the model gives boxes"):
-        net.evaluate(timlcy.open_data(class_folders(tmp_path)))
+        net.evaluate(read_data(class_folders(tmp_path)))
     with pytest.raises(timlcy.Error, match="not on arrays"):
         timlcy.Trainer(net, timlcy.SGD(0)).step(normal(1, 3, 32, 32), normal(1, 7, 4, 4))
 
@@ -280,5 +281,5 @@ def test_the_example(few, brief, tmp_path, capsys, monkeypatch):
     classifier().save("old.timlcy")
     monkeypatch.setattr(sys, "argv", ["", "old.timlcy", str(few), str(few / "JPEGImages/000.png")])
     runpy.run_path(str(ROOT / "examples/detector.py"))
-    score = timlcy.load("detector.timlcy").evaluate(timlcy.open_data(few)).map50
+    score = timlcy.load("detector.timlcy").evaluate(read_data(few)).map50
     assert capsys.readouterr().out.endswith(f"mAP at 0.5: {score:.3f}\n")

@@ -10,6 +10,7 @@ from support import assert_close
 import timlcy
 from timlcy import _cli
 from timlcy import layers as L
+from timlcy._data.data import read_data
 
 MARKS = {"sea": [0, 1, 0], "sun": [1, 1, 0]}
 
@@ -18,8 +19,8 @@ def opened(folder, text, **options):
     for name in "abc":
         save(folder / f"{name}.png", np.zeros((2, 2, 3)))
     (folder / "labels.csv").write_text(text, encoding="utf-8")
-    data = timlcy.open_data(folder, hold_out=0, **options)
-    return data.train._task, dict(zip(data.classes, data.train._targets.T.tolist()))
+    data = read_data(folder, hold_out=0, **options)
+    return data.train.task, dict(zip(data.classes, data.train.targets.T.tolist()))
 
 
 @pytest.mark.parametrize(
@@ -86,9 +87,9 @@ def test_what_is_unclear_is_refused(tmp_path, text, task, message):
 
 def test_a_list_of_classes_keeps_such_labels_as_names(tmp_path):
     opened(tmp_path, "a.png,1.5\nb.png,2.5\n")
-    assert timlcy.open_data(tmp_path, classes=["2.5", "1.5"])._main._task == "classes"
+    assert read_data(tmp_path, classes=["2.5", "1.5"]).main.task == "classes"
     with pytest.raises(timlcy.Error, match="needs numbers"):
-        timlcy.open_data(class_folders(tmp_path / "folders", 1), task="values")
+        read_data(class_folders(tmp_path / "folders", 1), task="values")
 
 
 @pytest.fixture
@@ -173,12 +174,12 @@ def test_several_labels(swatches, run):
 @pytest.mark.slow
 def test_a_single_label_and_a_network_of_ones_own(swatches):
     write("labels", [["red" * int(red > 128)] for red in swatches[:, 0]])
-    data = timlcy.open_data(".", task="labels")
+    data = read_data(".", task="labels")
     net = timlcy.finetune("m.timlcy", data, epochs=40)
     assert net.classes == ["no red", "red"] and net.evaluate(data.val).accuracy > 0.9
 
     write("red", swatches[:, :1] / 256)
-    data = timlcy.open_data(".")
+    data = read_data(".")
     layers = [L.Input((3, 4, 4), 128, 1 / 256), L.GlobalAveragePool(), L.Linear(1)]
     with pytest.raises(timlcy.Error, match="end it in SquaredErrorCost"):
         timlcy.Trainer(timlcy.Network(layers), timlcy.Adam()).fit(data)

@@ -8,7 +8,7 @@ from typing import Any
 
 from timlcy import _formats, models
 from timlcy._cli import overwriting
-from timlcy._data.data import Data, open_data
+from timlcy._data.data import Data, read_data
 from timlcy._model.from_layers import model_of
 from timlcy._model.model import Model
 from timlcy._opening import open_model
@@ -95,7 +95,7 @@ def data(
 ) -> Data:
     """`ignore_label` and `task` are the model's, which the options override."""
     ignored = ignore_label if options.ignore_label is None else options.ignore_label
-    opened = open_data(
+    opened = read_data(
         options.data,
         classes=options.classes,
         ignore_label=ignored,
@@ -103,7 +103,7 @@ def data(
         hold_out=getattr(options, "hold_out", 0),
         task=options.task or task,
     )
-    overwriting.check_data(options, opened._files())
+    overwriting.check_data(options, opened.files())
     return opened
 
 

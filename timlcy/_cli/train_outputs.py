@@ -50,16 +50,16 @@ def with_room(options: Namespace, model: Model) -> Files:
 def _held_out_and_damaged(fleet: Fleet, data: Data) -> tuple[int, int]:
     """Ranks with the same data may each have met only some of its damaged images."""
     parts = [part for part in (data.train, data.val) if part]
-    found = fleet.gather("the damaged images", [sorted(part._damaged) for part in parts])
+    found = fleet.gather("the damaged images", [sorted(part.damaged) for part in parts])
     if not fleet.is_federated:
         for part, *indices in zip(parts, *found):
-            part._damaged.update(*indices)
-    count = len(data.val) - len(data.val._damaged) if data.val else 0
-    return sum(fleet.counts(count)), sum(fleet.counts(sum(len(part._damaged) for part in parts)))
+            part.damaged.update(*indices)
+    count = len(data.val) - len(data.val.damaged) if data.val else 0
+    return sum(fleet.counts(count)), sum(fleet.counts(sum(len(part.damaged) for part in parts)))
 
 
 def save(options: Namespace, net: Network, history: History, data: Data) -> None:
-    fleet, task = joined(getattr(options, "fleet", None)), data.train._task
+    fleet, task = joined(getattr(options, "fleet", None)), data.train.task
     count, damaged = _held_out_and_damaged(fleet, data)
     commonest = _commonest_share(net, data, fleet) if task in ("classes", "label_map") else None
     if options.out is None:

@@ -38,7 +38,7 @@ def model_and_data(options: Namespace) -> tuple[Model, Data, Solver | None]:
     data = load_options.data(options, seed=options.seed or 0)
     fleet = joined(options.fleet)
     fleet.share_classes(data)
-    data._check_trainable()
+    data.check_trainable()
     solver, lacks_mean = None, False
     if load_options.is_built_in(options):
         shape = options.input_shape or _input_shape(options, data)
@@ -48,17 +48,17 @@ def model_and_data(options: Namespace) -> tuple[Model, Data, Solver | None]:
         model, solver, lacks_mean = _from_caffe(options, data)
     else:
         model = _from_file(options, data)
-    if data.train._task == "boxes" and not Detector.of(model):
+    if data.train.task == "boxes" and not Detector.of(model):
         raise DataError(
-            f"{data._main._source} has boxes, and {options.model} is no detector. "
+            f"{data.main.source} has boxes, and {options.model} is no detector. "
             "`timlcy finetune` puts a detection head on a pretrained classifier."
         )
     task = load_options.declared_task(model)
-    reads_otherwise = task in ("labels", "values") and task != data.train._task
+    reads_otherwise = task in ("labels", "values") and task != data.train.task
     if reads_otherwise or (options.ignore_label is None and model.ignore_label is not None):
         data = load_options.data(options, model.ignore_label, options.seed or 0, task)
         fleet.share_classes(data)
-    model.ignore_label = data._main._ignore_label
+    model.ignore_label = data.main.ignore_label
     unscaled = model.untrained and (load_options.is_built_in(options) or recipes.is_raw(model))
     model = open_model(model, **load_options.preprocessing(options))
     data.record_levels(model)
@@ -67,11 +67,11 @@ def model_and_data(options: Namespace) -> tuple[Model, Data, Solver | None]:
         model = recipes.with_scaling(model, mean, None)
     if unscaled and not solver and (options.preprocess, options.mean, options.std) == (None,) * 3:
         model = _centred(model, data, fleet)
-    if model.untrained and not model.classes and not data._main._classes.numbered:
+    if model.untrained and not model.classes and not data.main.classes.numbered:
         _check_width(model, data, options.model)
     if options.classes:
         name_classes(model, data.classes, options.classes)
-    if data.train._task == "label_map" and model.ignore_label is None and "255" in data.classes[2:]:
+    if data.train.task == "label_map" and model.ignore_label is None and "255" in data.classes[2:]:
         _log.warning(
             "255 counts as a class. If it marks unlabelled pixels, pass --ignore-label 255."
         )
@@ -85,7 +85,7 @@ def _check_width(model: Model, data: Data, name: str) -> None:
     width, count = model.class_count(model.scored_output()), len(data.classes)
     if width != count and not all(map(str.isdecimal, data.classes)):
         raise DataError(
-            f"{data._main._source} has {count} classes, but the net of {name} has {width}. "
+            f"{data.main.source} has {count} classes, but the net of {name} has {width}. "
             f"Set its last num_output to {count}."
         )
 
@@ -148,13 +148,13 @@ def _input_shape(options: Namespace, data: Data, window: int = 0) -> Shape:
     channels, rows, columns = data.shape
     if options.crop or options.resize:
         return (channels, *checks.pair("the size", options.crop or options.resize))
-    images = data._main._images
+    images = data.main.images
     if not isinstance(images, list):
         with_alpha = images.dtype == np.uint8 and images.shape[3:] == (4,) == (channels,)
         channels = 3 if with_alpha else channels
     if window or not isinstance(images, list):
         return (channels, max(rows, window), max(columns, window))
-    if data._main._task == "label_map":
+    if data.main.task == "label_map":
         shrink = min(_LONGEST_MAP_SIDE / max(rows, columns), 1)
         return (channels, max(round(rows * shrink), 1), max(round(columns * shrink), 1))
     longest, side = _SIDES.get(options.model, _USUAL_SIDES)
@@ -163,12 +163,12 @@ def _input_shape(options: Namespace, data: Data, window: int = 0) -> Shape:
 
 def _sample(model: Model, data: Data) -> np.ndarray:
     """Some training images from all over the set, as the model is given them."""
-    samples = data.train._unlabelled()
+    samples = data.train.unlabelled()
     count = min(len(samples), max(_SAMPLED_VALUES // int(np.prod(model.input.shape)), 16))
     feed = DatasetFeed(model, samples)
     x = feed.batch(np.arange(count) * (len(samples) // count), None).x
     if not len(x):
-        raise DataError(f"the images of {samples._source} are damaged")
+        raise DataError(f"the images of {samples.source} are damaged")
     return x
 
 
@@ -176,7 +176,7 @@ def _centred(model: Model, data: Data, fleet: Fleet) -> Model:
     x = _sample(model, data)
     if not np.isfinite(x).all():
         raise DataError(
-            f"{data.train._source} holds values that are not finite; remove those samples"
+            f"{data.train.source} holds values that are not finite; remove those samples"
         )
     # A short number is the same on every CPU, where a checkpoint may be resumed.
     mean = float(f"{fleet.mean_over_data(x.mean(dtype=np.float64), len(data.train)):.3g}")

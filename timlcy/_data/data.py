@@ -1,4 +1,4 @@
-"""`open_data`: a folder or file, as splits to train, validate and test on."""
+"""A folder or file, as splits to train, validate and test on."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _PROBED = 8
 _MANY = 30  # Images, from which on a class for every second one cannot be meant.
 
 
-def open_data(
+def read_data(
     path: PathLike,
     *,
     classes: PathLike | Sequence[str] | None = None,
@@ -46,13 +46,7 @@ def open_data(
     hold_out: float = HELD_OUT,
     task: str | None = None,
 ) -> Data:
-    """Find the images and labels in a folder or file. Images stay on the disk until they are used.
-
-    `classes` are the names of the labels 0, 1, ..., or a file of them, by default the folder's
-    classes.txt. `ignore_label` marks pixels or samples that have no class. Data with no val or test
-    split holds out about the share `hold_out`, which `seed` chooses. `task` settles what the labels
-    are, where they allow two readings.
-    """
+    """Open a data set. The arguments are those of `timlcy.open_data`."""
     source = as_path(path)
     if ignore_label is not None:
         ignore_label = checks.integer("the ignored label", ignore_label, -(2**31))
@@ -63,7 +57,7 @@ def open_data(
     given = None if classes is None else class_names(classes, export.texts())
     splits = numbering.datasets(export, asked, given, ignore_label, source)
     for dataset in splits.values():
-        dataset._defect_masks = export.defect_masks
+        dataset.defect_masks = export.defect_masks
     names = given or export.names
     has_lines = isinstance(names, PlainList) and export.annotation is not Annotation.BOXES
     return Data(splits, seed, export.files, hold_out, names.path if has_lines else "")  # type: ignore[union-attr]
@@ -76,7 +70,7 @@ def class_names(classes: PathLike | Sequence[str], labels: Collection[str] = ())
 
 
 class Data:
-    """What `open_data` returns. `fit` and `evaluate` take it whole, or one of its splits."""
+    """A data set's splits. `main` is the one to train on, before any of it is held out."""
 
     def __init__(
         self,
@@ -88,25 +82,23 @@ class Data:
     ) -> None:
         """`class_list` is the path of a list of classes whose first line could be a title."""
         self._hold_out, self._class_list = hold_out, class_list
-        self._parts, self._seed, self._label_files = splits, seed, files
-        self._main = next(
-            splits[name] for name in ("train", WHOLE, "val", "test") if name in splits
-        )
+        self.splits, self._seed, self._label_files = splits, seed, files
+        self.main = next(splits[name] for name in ("train", WHOLE, "val", "test") if name in splits)
         tests = [splits[name] for name in ("val", "test") if name in splits]
-        self._held_out = [split for split in tests if split is not self._main]
-        self._used_elsewhere: set[int] = set()  # Labels that other boards of a fleet train on.
+        self.held_out = [split for split in tests if split is not self.main]
+        self.used_elsewhere: set[int] = set()  # Labels that other boards of a fleet train on.
         self._chosen: tuple[Dataset, Dataset | None] | None = None
-        if self._held_out:
-            self._chosen = self._main, self._held_out[0]
+        if self.held_out:
+            self._chosen = self.main, self.held_out[0]
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{name} {len(samples)}" for name, samples in self._parts.items())
-        return f"<Data of {self._main._source}: {len(self.classes)} classes; {sizes}>"
+        sizes = ", ".join(f"{name} {len(samples)}" for name, samples in self.splits.items())
+        return f"<Data of {self.main.source}: {len(self.classes)} classes; {sizes}>"
 
     @property
     def classes(self) -> list[str]:
         """The names of the classes, in the order of a new network's outputs."""
-        return list(self._main._classes.names.values())
+        return list(self.main.classes.names.values())
 
     @property
     def train(self) -> Dataset:
@@ -120,16 +112,16 @@ class Data:
     @property
     def test(self) -> Dataset | None:
         """The test split, else `val`."""
-        return self._held_out[-1] if self._held_out else self.val
+        return self.held_out[-1] if self.held_out else self.val
 
     @property
-    def _to_evaluate(self) -> Dataset:
-        return self._held_out[-1] if self._held_out else self._main
+    def to_evaluate(self) -> Dataset:
+        return self.held_out[-1] if self.held_out else self.main
 
     @cached_property
     def levels(self) -> Levels | None:
         """Black and white for all of its images, if they have more than 8 bits."""
-        images = self._main._images
+        images = self.main.images
         return common_levels(images) if isinstance(images, list) else None
 
     def record_levels(self, model: Model) -> None:
@@ -140,7 +132,7 @@ class Data:
     @cached_property
     def shape(self) -> Shape:
         """(channels, rows, columns) of the images; the commonest of a few, where they differ."""
-        images = self._main._images
+        images = self.main.images
         if not isinstance(images, list):
             layout = Layout.of(images.shape[1:]) if len(images.shape) > 2 else None
             return (layout.channels, *layout.size) if layout else images.shape[1:]
@@ -161,16 +153,16 @@ class Data:
         `by_position` gives the split with which checkpoints of versions 1 and 2 were made.
         """
         data = copy.copy(self)
-        if not self._held_out:
+        if not self.held_out:
             data._chosen = self._held_apart(learnt, by_position)
-        elif not by_position and isinstance(self._main._images, list):
-            val, trained = self._held_out[0], set(fingerprints(self._main))
+        elif not by_position and isinstance(self.main.images, list):
+            val, trained = self.held_out[0], set(fingerprints(self.main))
             fresh = [not key or not (key in trained or key in learnt) for key in fingerprints(val)]
             if not any(fresh):
-                log.warning("Every val image of %s is trained on too, and flatters", val._source)
+                log.warning("Every val image of %s is trained on too, and flatters", val.source)
             elif not all(fresh):
                 log.info("Not validating on %d image(s) that are trained on", fresh.count(False))
-                data._chosen = self._main, val._subset(val._picks[fresh])
+                data._chosen = self.main, val.subset(val.picks[fresh])
         return data
 
     def _train_and_val(self) -> tuple[Dataset, Dataset | None]:
@@ -180,7 +172,7 @@ class Data:
     def _held_apart(
         self, learnt: Container[bytes], by_position: bool
     ) -> tuple[Dataset, Dataset | None]:
-        whole = self._main
+        whole = self.main
         if not self._hold_out:
             return whole, None
         if by_position:
@@ -188,46 +180,46 @@ class Data:
         else:
             held = hold_out.by_content(whole, self._hold_out, self._seed, learnt, self.levels)
         if not held.any():
-            log.info("%s has too few samples to hold any out for validation", whole._source)
+            log.info("%s has too few samples to hold any out for validation", whole.source)
             return whole, None
         log.info(
             "%s is not split into train and val: held out %d of its %d samples, with seed %d",
-            *(whole._source, held.sum(), len(whole), self._seed),
+            *(whole.source, held.sum(), len(whole), self._seed),
         )
-        return whole._subset(np.flatnonzero(~held)), whole._subset(np.flatnonzero(held))
+        return whole.subset(np.flatnonzero(~held)), whole.subset(np.flatnonzero(held))
 
-    def _all_parts(self) -> list[Dataset]:
+    def all_splits(self) -> list[Dataset]:
         """Every split, with train and val once these have been chosen."""
         return list(
-            {id(s): s for s in (*self._parts.values(), *(self._chosen or ())) if s}.values()
+            {id(s): s for s in (*self.splits.values(), *(self._chosen or ())) if s}.values()
         )
 
-    def _files(self) -> Iterator[str]:
+    def files(self) -> Iterator[str]:
         """The paths of all that the data is read from."""
         yield from self._label_files
-        for split in self._parts.values():
-            yield from split._files()
+        for split in self.splits.values():
+            yield from split.files()
 
-    def _check_trainable(self) -> None:
+    def check_trainable(self) -> None:
         """Refuse data from which no sound new head can be trained."""
-        main = self._main
+        main = self.main
         self.check_classes()
-        if main._annotation not in (Annotation.CLASS, Annotation.MAP):
+        if main.annotation not in (Annotation.CLASS, Annotation.MAP):
             return
-        labels = (main._used | self._used_elsewhere) - {main._ignore_label}
-        names = main._classes.names
+        labels = (main.used | self.used_elsewhere) - {main.ignore_label}
+        names = main.classes.names
         if len(labels) < 2:
             only = listed(names[label] for label in labels) or "the ignored one"
             raise DataError(
-                f"{main._source} has only one class to train on, {only}, and a classifier needs "
+                f"{main.source} has only one class to train on, {only}, and a classifier needs "
                 "at least two. Add images of another, such as a folder `other`, or name the "
                 "folder that holds all of the classes."
             )
-        unseen = {label for split in self._held_out for label in split._used - labels}
-        if unseen and not main._classes.numbered:
+        unseen = {label for split in self.held_out for label in split.used - labels}
+        if unseen and not main.classes.numbered:
             missing = listed(names[label] for label in sorted(unseen))
             raise DataError(
-                f"the classes differ: {main._source} has {missing} "
+                f"the classes differ: {main.source} has {missing} "
                 "to score on, but not to train on. Spell them alike in every split, or add "
                 "training images."
             )
@@ -237,29 +229,29 @@ class Data:
 
         A name that the model has `known` already is no title.
         """
-        main, names = self._main, self._main._classes.names
-        used = {k for split in self._parts.values() for k in split._used} | self._used_elsewhere
+        main, names = self.main, self.main.classes.names
+        used = {k for split in self.splits.values() for k in split.used} | self.used_elsewhere
         # A title pushes the last names beyond the numbers in use, or is itself a name not in use.
-        labels = [*names][:: -1 if main._classes.numbered else 1]
-        idle = list(takewhile(lambda label: label not in {*used, main._ignore_label}, labels))
+        labels = [*names][:: -1 if main.classes.numbered else 1]
+        idle = list(takewhile(lambda label: label not in {*used, main.ignore_label}, labels))
         if self._class_list and 0 < len(idle) <= TITLE_LINES and names[min(names)] not in known:
             raise DataError(
                 f"{self._class_list} names {listed(names[label] for label in idle)}, which no "
                 f"image has. If its first line, {names[min(names)]!r}, is a title, remove it. Or "
                 "number the lines, as in `0,cat`, or remove the classes that are not in use."
             )
-        if main._annotation is not Annotation.CLASS or not isinstance(main._images, list):
+        if main.annotation is not Annotation.CLASS or not isinstance(main.images, list):
             return
         is_numeric = not self._class_list and None not in map(as_real, names.values())
-        if is_numeric and 2 * len(main._used) > len(main) >= _MANY:
+        if is_numeric and 2 * len(main.used) > len(main) >= _MANY:
             raise DataError(
-                f"{main._source} has {len(main._used)} different numbers for {len(main)} images. "
+                f"{main.source} has {len(main.used)} different numbers for {len(main)} images. "
                 "If they are measurements, pass --task values. If not, list them in a classes.txt."
             )
-        assert isinstance(main._labels, np.ndarray)
+        assert isinstance(main.labels, np.ndarray)
         errors: dict[int, Exception | None] = {}
-        for path, label in zip(main._images, main._labels.tolist()):
-            if errors.get(label, True) and label != main._ignore_label:
+        for path, label in zip(main.images, main.labels.tolist()):
+            if errors.get(label, True) and label != main.ignore_label:
                 try:
                     read_image(path, 1, self.levels)
                     errors[label] = None

@@ -26,7 +26,7 @@ _SAMPLED_FILES = 64
 
 
 class Dataset:
-    """A part of what `open_data` found, to pass to `Trainer.fit` or `Network.evaluate`."""
+    """The samples of one split: those of `images` and `labels` whose indices are in `picks`."""
 
     def __init__(
         self,
@@ -37,59 +37,59 @@ class Dataset:
         classes: Classes,
         ignore_label: int | None,
     ) -> None:
-        self._source, self._images, self._labels = source, images, labels
-        self._used, self._classes, self._ignore_label = used, classes, ignore_label
-        self._picks = np.arange(len(images))
-        self._damaged: set[int] = set()
+        self.source, self.images, self.labels = source, images, labels
+        self.used, self.classes, self.ignore_label = used, classes, ignore_label
+        self.picks = np.arange(len(images))
+        self.damaged: set[int] = set()
         has_maps = isinstance(labels, MapFiles) or len(labels.shape) > 1
-        self._annotation = Annotation.MAP if has_maps else Annotation.CLASS
-        self._defect_masks: dict[str, str] = {}  # By image's path, where MVTec's layout has one.
-        self._fingerprints: dict[int, bytes | None] = {}  # A cache that all subsets share.
+        self.annotation = Annotation.MAP if has_maps else Annotation.CLASS
+        self.defect_masks: dict[str, str] = {}  # By image's path, where MVTec's layout has one.
+        self.fingerprints: dict[int, bytes | None] = {}  # A cache that all subsets share.
 
     def __len__(self) -> int:
-        return len(self._picks)
+        return len(self.picks)
 
     def __repr__(self) -> str:
-        return f"<{len(self)} samples of {self._source}>"
+        return f"<{len(self)} samples of {self.source}>"
 
     @property
-    def _task(self) -> str:
+    def task(self) -> str:
         """The task that these labels are for."""
-        return self._annotation.value
+        return self.annotation.value
 
-    def _subset(self, picks: NDArray[np.intp]) -> Self:
+    def subset(self, picks: NDArray[np.intp]) -> Self:
         part = copy.copy(self)
-        part._picks, part._damaged = picks, set()
+        part.picks, part.damaged = picks, set()
         return part
 
     @staticmethod
-    def _of_images(source: str, images: list[str] | Stack) -> Dataset:
+    def of_images(source: str, images: list[str] | Stack) -> Dataset:
         """Unlabelled images, as a data set of one nameless class."""
         return Dataset(
             source, images, np.zeros(len(images), np.int32), {0}, Classes({0: ""}, True), None
         )
 
-    def _unlabelled(self) -> Dataset:
-        same = self._of_images(self._source, self._images)._subset(self._picks)
-        same._damaged, same._fingerprints = self._damaged, self._fingerprints
+    def unlabelled(self) -> Dataset:
+        same = self.of_images(self.source, self.images).subset(self.picks)
+        same.damaged, same.fingerprints = self.damaged, self.fingerprints
         return same
 
-    def _files(self) -> Iterator[str]:
-        for paths in (self._images, self._labels):
+    def files(self) -> Iterator[str]:
+        for paths in (self.images, self.labels):
             yield from paths if isinstance(paths, list) else ()
 
-    def _name_of(self, index: int) -> str:
-        images = self._images
-        return images[index] if isinstance(images, list) else f"sample {index} of {self._source}"
+    def name_of(self, index: int) -> str:
+        images = self.images
+        return images[index] if isinstance(images, list) else f"sample {index} of {self.source}"
 
-    def _pass_over(self, index: int, error: Exception) -> None:
-        if index not in self._damaged:
-            self._damaged.add(index)
+    def pass_over(self, index: int, error: Exception) -> None:
+        if index not in self.damaged:
+            self.damaged.add(index)
             log.warning("Skipped a damaged image: %s", error)
 
-    def _changed_since(self, index: int, moment: int) -> bool:
+    def changed_since(self, index: int, moment: int) -> bool:
         """Whether a sample's files were written to, replaced or locked after these nanoseconds."""
-        for paths in (self._images, self._labels):
+        for paths in (self.images, self.labels):
             with suppress(OSError):
                 # A board without a clock sees all files in the future.
                 if (
@@ -99,9 +99,9 @@ class Dataset:
                     return True
         return False
 
-    def _checksum(self) -> int:
+    def checksum(self) -> int:
         """A number that tells data sets apart, wherever they lie."""
-        return checksum([self._picks.astype("<i4"), self._images, self._labels])
+        return checksum([self.picks.astype("<i4"), self.images, self.labels])
 
 
 def checksum(stacks: Iterable[list[str] | Stack]) -> int:

@@ -159,9 +159,9 @@ class DatasetFeed(Feed):
         super().__init__(augment)
         self.dataset, self.count, self._shape = dataset, len(dataset), model.input.shape
         self.labelling = labelling or ClassLabelling.of_own_classes(dataset)
-        self._was_read = np.zeros(len(dataset._images), bool)
+        self._was_read = np.zeros(len(dataset.images), bool)
         self._strict_since: int | None = None
-        images = dataset._images
+        images = dataset.images
         self._stored = None if isinstance(images, list) else Layout.of(images.shape[1:])
         layout = input_layout(model)
         # Arrays that are no images, such as a sensor's, can only be taken as they are.
@@ -184,16 +184,16 @@ class DatasetFeed(Feed):
         resizable = self._stored is not None and self._stored.channels <= 4
         if not isinstance(images, list) and not (resizable and images.dtype == np.uint8):
             raise ShapeError(
-                f"{dataset._source} holds {images.dtype} samples of shape {images.shape[1:]}, "
+                f"{dataset.source} holds {images.dtype} samples of shape {images.shape[1:]}, "
                 f"and the model takes {self._shape}. Only uint8 images are resized."
             )
 
     def checksum(self) -> int:
-        return self.dataset._checksum()
+        return self.dataset.checksum()
 
     def batch(self, picks: Indices, random: Random | None) -> Batch:
-        picks = self.dataset._picks[picks]
-        images = self.dataset._images
+        picks = self.dataset.picks[picks]
+        images = self.dataset.images
         if self._decoded_bytes:
             x, labels = self._decoded(picks, random)
             changes = [kind for kind in self.augment if kind != "crop"]
@@ -217,7 +217,7 @@ class DatasetFeed(Feed):
         return x
 
     def _decoded(self, picks: Indices, random: Random | None) -> tuple[NDArray[Any], NDArray[Any]]:
-        preprocessing, images = self._preprocessing, self.dataset._images
+        preprocessing, images = self._preprocessing, self.dataset.images
         x = np.empty((len(picks), *self._shape), np.uint8)
         labels = [self.labelling.read([], Framing())]
         frames, done = preprocessing.layout.frames(x), 0
@@ -247,9 +247,9 @@ class DatasetFeed(Feed):
 
     def _pass_over(self, index: int, error: DamagedImageError) -> None:
         since = self._strict_since
-        if since and (self._was_read[index] or self.dataset._changed_since(index, since)):
+        if since and (self._was_read[index] or self.dataset.changed_since(index, since)):
             raise DataError(
                 f"the data changed while it was in use: {error}. Put it back as it was, and run "
                 "again to resume from the checkpoint."
             )
-        self.dataset._pass_over(index, error)
+        self.dataset.pass_over(index, error)

@@ -15,8 +15,8 @@ _PIECE = 2**18
 
 def fingerprints(dataset: Dataset) -> Iterator[bytes | None]:
     """A hash of each sample's bytes. None for a file that cannot be read."""
-    images, known = dataset._images, dataset._fingerprints
-    for index in dataset._picks.tolist():
+    images, known = dataset.images, dataset.fingerprints
+    for index in dataset.picks.tolist():
         if isinstance(images, list):
             if index not in known:
                 known[index] = _of_file(images[index])

@@ -29,10 +29,10 @@ def by_content(
     Each group of near-copies draws a number from its first image's bytes, and is held out if that
     is below `share`. So an image that was trained on stays so as the folder grows.
     """
-    keys, images = list(fingerprints(whole)), whole._images
+    keys, images = list(fingerprints(whole)), whole.images
     leaders = np.arange(len(whole))
     if isinstance(images, list):
-        is_classified = whole._annotation is Annotation.CLASS
+        is_classified = whole.annotation is Annotation.CLASS
         for members in _strata(whole, leaders.copy()) if is_classified else [leaders.copy()]:
             members = np.array(sorted(members.tolist(), key=images.__getitem__))
             leaders[members] = members[
@@ -56,7 +56,7 @@ def by_content(
         if own[0] == own[-1] < 1 and _count(len(members), share):
             log.warning(
                 "Held out none of the %d images like %s, which are near-copies. Add others.",
-                *(len(members), whole._name_of(members[0])),
+                *(len(members), whole.name_of(members[0])),
             )
     return held & ~np.isin(leaders, leaders[~held])
 
@@ -71,7 +71,7 @@ def by_position(whole: Dataset, share: float, seed: int) -> NDArray[np.bool_]:
 
 def _strata(whole: Dataset, order: Indices) -> Iterator[Indices]:
     """The samples of each class, in this order."""
-    labels = whole._labels
+    labels = whole.labels
     classes = labels if isinstance(labels, np.ndarray) else np.zeros(len(whole), np.int32)
     order = order[np.argsort(classes[order], kind="stable")]
     yield from np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)

@@ -33,11 +33,11 @@ class ClassLabelling(Labelling):
     def __init__(
         self, dataset: Dataset, known: list[str] | None, width: int, ignored: int | None
     ) -> None:
-        self._labels, classes = dataset._labels, dataset._classes
-        self.ignored = dataset._ignore_label if ignored is None else ignored
-        kept = dataset._used & {self.ignored} if classes.numbered else set()
-        classes.check_fits(known, width, self.ignored, dataset._source)
-        places = classes.positions(sorted(dataset._used - kept), known, width, dataset._source)
+        self._labels, classes = dataset.labels, dataset.classes
+        self.ignored = dataset.ignore_label if ignored is None else ignored
+        kept = dataset.used & {self.ignored} if classes.numbered else set()
+        classes.check_fits(known, width, self.ignored, dataset.source)
+        places = classes.positions(sorted(dataset.used - kept), known, width, dataset.source)
         self.names = {place: classes.names[label] for label, place in places.items()}
         pairs = sorted((places | {label: label for label in kept}).items())
         self._found, self._wanted = np.array(pairs, np.int32).reshape(-1, 2).T
@@ -45,7 +45,7 @@ class ClassLabelling(Labelling):
     @classmethod
     def of_own_classes(cls, dataset: Dataset) -> ClassLabelling:
         """The labelling for a network that will get a new head with the data's classes."""
-        names = list(dataset._classes.names.values())
+        names = list(dataset.classes.names.values())
         return cls(dataset, names, len(names), None)
 
     def read(self, indices: Sequence[int], framing: Framing) -> Array:

@@ -15,7 +15,7 @@ _MOST_RECORDED = 256  # Of more images, a sample stands for all.
 def record_training(model: Model, images: Dataset) -> None:
     count = len(images)
     size = min(count, _MOST_RECORDED)
-    sample = images._subset(images._picks[np.arange(size, dtype=np.int64) * count // size])
+    sample = images.subset(images.picks[np.arange(size, dtype=np.int64) * count // size])
     model.trained_on = TrainedOn(count, b"".join(sorted(filter(None, fingerprints(sample)))))
 
 

@@ -27,7 +27,7 @@ class TargetDataset(Dataset):
         classes: Classes,
         kind: Annotation,
     ) -> None:
-        self._targets = targets
+        self.targets = targets
         used, groups = set(range(targets.shape[1])), np.zeros(len(targets), np.int32)
         if kind is Annotation.LABELS:  # A split keeps the share of each image's rarest label.
             counts = targets.sum(0)
@@ -35,10 +35,10 @@ class TargetDataset(Dataset):
             rarest = np.where(targets > 0, counts, np.inf).argmin(1)
             groups = np.where(targets.any(1), rarest, -1).astype(np.int32)
         super().__init__(source, images, groups, used, classes, None)
-        self._annotation = kind
+        self.annotation = kind
 
-    def _checksum(self) -> int:
-        return checksum([self._picks.astype("<i4"), self._images, self._targets])
+    def checksum(self) -> int:
+        return checksum([self.picks.astype("<i4"), self.images, self.targets])
 
 
 class TargetLabelling(Labelling):
@@ -46,9 +46,9 @@ class TargetLabelling(Labelling):
 
     def __init__(self, dataset: Dataset, known: list[str] | None, width: int) -> None:
         assert isinstance(dataset, TargetDataset)
-        self._targets, self._width, classes = dataset._targets, width, dataset._classes
-        if dataset._annotation is Annotation.LABELS:
-            self._places = classes.positions(sorted(dataset._used), known, width, dataset._source)
+        self._targets, self._width, classes = dataset.targets, width, dataset.classes
+        if dataset.annotation is Annotation.LABELS:
+            self._places = classes.positions(sorted(dataset.used), known, width, dataset.source)
         else:
             self._places = _matched_columns(dataset, known, width)
         self.names = {place: classes.names[label] for label, place in self._places.items()}
@@ -61,7 +61,7 @@ class TargetLabelling(Labelling):
 
 
 def _matched_columns(dataset: Dataset, known: list[str] | None, width: int) -> dict[int, int]:
-    names = dataset._classes.names
+    names = dataset.classes.names
     by_name = places_of(names.values(), known or [])
     if len(set(by_name.values())) == width:
         return {label: by_name[name] for label, name in names.items() if name in by_name}
@@ -69,6 +69,6 @@ def _matched_columns(dataset: Dataset, known: list[str] | None, width: int) -> d
         return dict(zip(names, range(width)))
     gives = listed(known) if known else f"{width} number(s)"
     raise DataError(
-        f"{dataset._source} has the columns {listed(names.values())}, but the model gives {gives}. "
+        f"{dataset.source} has the columns {listed(names.values())}, but the model gives {gives}. "
         "Give each of its outputs a column of that name."
     )

@@ -15,6 +15,7 @@ from timlcy._data import provenance, tables
 from timlcy._data.data import Data
 from timlcy._data.dataset import Dataset
 from timlcy._data.feed import ArrayFeed, DatasetFeed, Feed
+from timlcy._data.public import unwrapped
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support import checks, plots
 from timlcy._support.errors import ArgumentError, DataError
@@ -68,8 +69,8 @@ class Evaluation:
                     with session.outputs_of(*session.filling_from(x)) as outputs:
                         self._add_batch(outputs, labels, len(x), session.samples_in(len(x)))
                         if listener and isinstance(feed, DatasetFeed):
-                            picks = feed.dataset._picks[order[start:reached]].tolist()
-                            sound = [k for k in picks if k not in feed.dataset._damaged]
+                            picks = feed.dataset.picks[order[start:reached]].tolist()
+                            sound = [k for k in picks if k not in feed.dataset.damaged]
                             listener(sound, outputs, labels)
                 start = reached
                 if advance:
@@ -228,7 +229,8 @@ def evaluate(
     monitor: Monitor,
 ) -> Evaluation:
     """Carry out `Network.evaluate`. Whatever cannot be written is refused before the work."""
-    feed = feed_for(session.model, x._to_evaluate if isinstance(x, Data) else x, labels)
+    x = unwrapped(x)
+    feed = feed_for(session.model, x.to_evaluate if isinstance(x, Data) else x, labels)
     result = Evaluation(session.model, feed, checks.integer("top", top))
     if plot is not None:
         plots.check(plot)
@@ -261,5 +263,5 @@ def _listing(path: PathLike, metric: Metric, feed: Feed) -> Iterator[Listener]:
 
 def file_of(samples: Dataset, index: int) -> str:
     """A sample's whole path, which leads to it from anywhere; or its number, in an array."""
-    images = samples._images
+    images = samples.images
     return as_typed(os.path.abspath(images[index])) if isinstance(images, list) else str(index)

@@ -46,7 +46,7 @@ class Objective:
         output = model.outputs[0] if is_named_regression else model.scored_output()
         if not cls.suits(model, output):
             raise DataError(
-                f"{dataset._source} has {TASKS[cls.name].gives}, but the model gives "
+                f"{dataset.source} has {TASKS[cls.name].gives}, but the model gives "
                 f"{TASKS[output.task].gives}. `timlcy finetune` gives a model a head for the data. "
                 "`scene` is a built-in model for label maps, and the others are for one class an "
                 "image."
@@ -133,4 +133,4 @@ def objectives_of(model: Model) -> list[Objective]:
 
 def objective_for(model: Model, dataset: Dataset) -> Objective:
     """The objective of the output that this data's labels are for."""
-    return objective_class(dataset._task).for_data(model, dataset)
+    return objective_class(dataset.task).for_data(model, dataset)

@@ -33,18 +33,18 @@ def class_counts(model: Model, samples: Dataset | None, ranks: Fleet) -> Array:
 def _labels(model: Model, samples: Dataset) -> Iterator[Array]:
     labelling = objective_for(model, samples).labelling(samples)
     assert isinstance(labelling, ClassLabelling)
-    picks = samples._picks.tolist()
+    picks = samples.picks.tolist()
     maps = ([index] for index in picks[:: -(-len(picks) // _MOST_MAPS)])
-    for some in maps if samples._task == "label_map" else [picks]:
+    for some in maps if samples.task == "label_map" else [picks]:
         with suppress(DamagedImageError):
             labels = labelling.read(some, Framing()).ravel()
             yield labels if labelling.ignored is None else labels[labels != labelling.ignored]
 
 
 def class_weights(model: Model, samples: Dataset, ranks: Fleet) -> Floats:
-    if samples._task not in ("classes", "label_map"):
+    if samples.task not in ("classes", "label_map"):
         raise ArgumentError(
-            f"--balance weighs classes, but {samples._source} has {TASKS[samples._task].gives}. "
+            f"--balance weighs classes, but {samples.source} has {TASKS[samples.task].gives}. "
             "Leave it out."
         )
     counts = class_counts(model, samples, ranks)

@@ -22,7 +22,7 @@ _SMALL_IMAGE = 3 * 64 * 64
 def batch_size(model: Model, samples: Dataset) -> int:
     """Small sets get small batches, and so enough steps to learn in."""
     by_size = 64 if math.prod(model.input.shape) <= _SMALL_IMAGE else 16
-    most = objective_class(samples._task).largest_batch or by_size
+    most = objective_class(samples.task).largest_batch or by_size
     return min(most, max(len(samples) // 32, 8), len(samples))
 
 

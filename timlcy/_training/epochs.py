@@ -15,6 +15,7 @@ from timlcy._data.data import Data
 from timlcy._data.dataset import Dataset
 from timlcy._data.feed import DatasetFeed, Feed
 from timlcy._data.images import augmentation
+from timlcy._data.public import unwrapped
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, DataError
 from timlcy._support.progress import progress_bar, say
@@ -54,9 +55,10 @@ class TrainingRun:
         self.epochs, self._last_step = checks.integer("epochs", epochs), last_step
         self._shuffle, self._progress = bool(shuffle), progress and not fleet.rank
         self._callbacks = checked_callbacks(callbacks)
+        x, validation = unwrapped(x), unwrapped(validation)
         if isinstance(x, Data):
             fleet.share_classes(x)
-            x._check_trainable()
+            x.check_trainable()
             x.record_levels(self.session.model)
             x, validation = x.train, x.val if validation is None else validation
         if isinstance(x, Dataset):
@@ -220,7 +222,7 @@ def _validation_feed(model: Model, validation: Any) -> Feed | None:
     if validation is None or validation is False:
         return None
     if isinstance(validation, Data | Dataset):
-        part = validation._to_evaluate if isinstance(validation, Data) else validation
+        part = validation.to_evaluate if isinstance(validation, Data) else validation
         return feed_for(model, part, None)
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise ArgumentError(
@@ -233,16 +235,16 @@ def _validation_feed(model: Model, validation: Any) -> Feed | None:
 def _adopt_classes(model: Model, dataset: Dataset) -> None:
     """A network without names of its own learns the data's, and so can say them afterwards."""
     if model.ignore_label is None:
-        model.ignore_label = dataset._ignore_label
-    if dataset._task == "values":
+        model.ignore_label = dataset.ignore_label
+    if dataset.task == "values":
         if [output.task for output in model.outputs] != ["values"]:  # Its loss is planned already.
             raise DataError(
-                f"{dataset._source} has real numbers, but the model is not known to give them. Use "
+                f"{dataset.source} has real numbers, but the model is not known to give them. Use "
                 "`timlcy finetune`; or end it in SquaredErrorCost, or pass --task values."
             )
-        if len(names := dataset._classes.names) == math.prod(model.outputs[0].shape[1:]):
+        if len(names := dataset.classes.names) == math.prod(model.outputs[0].shape[1:]):
             model.classes = model.classes or list(names.values())
-    elif model.classes is None and len(dataset._classes.names) == model.class_count(
+    elif model.classes is None and len(dataset.classes.names) == model.class_count(
         model.scored_output()
     ):
-        model.classes = dataset._classes.to_record()
+        model.classes = dataset.classes.to_record()

@@ -61,12 +61,12 @@ def planned(options: Namespace) -> Lesson:
             "with `timlcy convert`."
         )
     data = open_lesson(options.data, classes=options.classes, ignore_label=options.ignore_label)
-    overwriting.check_data(options, data._files())
+    overwriting.check_data(options, data.files())
     model = load_options.model_file(options)
     if not (earlier := Lessons.of(model)):
         overwriting.check_source(options)
     kept = earlier.images(model.classes) if earlier else {}
-    overwriting.check_lessons(options, kept, {*filter(None, fingerprints(data._main))})
+    overwriting.check_lessons(options, kept, {*filter(None, fingerprints(data.main))})
     lesson = lesson_for(joined(options.fleet), model, data, **load_options.resources(options))
     if saves:
         check_writable(options.out, lesson.file_size)

@@ -32,25 +32,25 @@ class BoxDataset(Dataset):
         classes: Classes,
         aspect: float,
     ) -> None:
-        self._rows = np.concatenate([np.empty((0, ROW), np.float32), *boxes])
+        self.rows = np.concatenate([np.empty((0, ROW), np.float32), *boxes])
         ends = np.cumsum([0, *map(len, boxes)], dtype=np.int32)
-        self._spans = np.stack([ends[:-1], ends[1:]], 1)
-        self._aspect = aspect
-        used = set(map(int, np.unique(self._rows[:, CLASS])))
+        self.spans = np.stack([ends[:-1], ends[1:]], 1)
+        self.aspect = aspect
+        used = set(map(int, np.unique(self.rows[:, CLASS])))
         # A split keeps the share of the images that start with each class, and of the empty ones.
         firsts = np.array([its[0, CLASS] if len(its) else -1 for its in boxes], np.int32)
         super().__init__(source, images, firsts, used, classes, None)
-        self._annotation = Annotation.BOXES
+        self.annotation = Annotation.BOXES
 
-    def _boxes_of(self, index: int) -> Floats:
-        return self._rows[slice(*self._spans[index])]
+    def boxes_of(self, index: int) -> Floats:
+        return self.rows[slice(*self.spans[index])]
 
-    def _counted_boxes(self) -> Floats:
-        rows = np.concatenate([self._rows[:0], *map(self._boxes_of, self._picks.tolist())])
+    def counted_boxes(self) -> Floats:
+        rows = np.concatenate([self.rows[:0], *map(self.boxes_of, self.picks.tolist())])
         return rows[rows[:, KIND] == COUNTED]
 
-    def _checksum(self) -> int:
-        return checksum([self._picks.astype("<i4"), self._images, self._spans, self._rows])
+    def checksum(self) -> int:
+        return checksum([self.picks.astype("<i4"), self.images, self.spans, self.rows])
 
 
 class BoxLabelling(Labelling):
@@ -61,16 +61,16 @@ class BoxLabelling(Labelling):
     """
 
     def __init__(self, dataset: BoxDataset, places: dict[int, int]) -> None:
-        self._dataset, names = dataset, dataset._classes.names
+        self._dataset, names = dataset, dataset.classes.names
         self.names = {place: names[label] for label, place in places.items()}
         self._places = np.array([places.get(label, -1) for label in range(max(names) + 1)])
-        self._most = int(np.diff(dataset._spans).max(initial=0))
+        self._most = int(np.diff(dataset.spans).max(initial=0))
 
     def read(self, indices: Sequence[int], framing: Framing) -> Array:
         labels = np.zeros((len(indices), 1 + self._most, ROW), np.float32)
         labels[..., CLASS], labels[:, 0, CORNERS] = -1, (0, 0, 1, 1)
         for rows, index in zip(labels, indices):
-            boxes = self._dataset._boxes_of(index)
+            boxes = self._dataset.boxes_of(index)
             rows[1 : 1 + len(boxes)] = boxes
             rows[1 : 1 + len(boxes), CLASS] = self._places[boxes[:, CLASS].astype(np.intp)]
         left, top, right, bottom = framing.region

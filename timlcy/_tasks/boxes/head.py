@@ -44,14 +44,14 @@ class Sizes(NamedTuple):
 
     @classmethod
     def of(cls, dataset: BoxDataset) -> Sizes:
-        rows = dataset._counted_boxes()
+        rows = dataset.counted_boxes()
         if not len(rows):
-            raise DataError(f"{dataset._source} has no box to train on")
+            raise DataError(f"{dataset.source} has no box to train on")
         left, top, right, bottom = rows[:, CORNERS].T
         sides, labels = np.sqrt((right - left) * (bottom - top), dtype=float), rows[:, CLASS]
         # Each class counts alike in the score, however few its boxes.
         small = min(np.quantile(sides[labels == k], 0.25) for k in np.unique(labels))
-        return cls(dataset._aspect, float(small), float(np.median(sides)))
+        return cls(dataset.aspect, float(small), float(np.median(sides)))
 
     @property
     def input(self) -> Size:

@@ -63,8 +63,8 @@ class BoxesObjective(SquaredError):
         assert isinstance(dataset, BoxDataset)
         form, known = self.decoder.detector.format, self.model.classes
         first = form.first_class  # The data has no class for the background.
-        places = dataset._classes.positions(
-            sorted(dataset._used), known and known[first:], form.classes - first, dataset._source
+        places = dataset.classes.positions(
+            sorted(dataset.used), known and known[first:], form.classes - first, dataset.source
         )
         return BoxLabelling(dataset, {label: first + place for label, place in places.items()})
 

@@ -58,19 +58,19 @@ class ClassesObjective(CrossEntropy):
 
     @classmethod
     def new_head(cls, model: Model, dataset: Dataset) -> tuple[Model, Node]:
-        width = len(dataset._classes.names)
+        width = len(dataset.classes.names)
         joined, head = heads.with_linear_head(heads.trunk(model), width, SoftmaxCost())
-        joined.classes, joined.ignore_label = dataset._classes.to_record(), dataset._ignore_label
+        joined.classes, joined.ignore_label = dataset.classes.to_record(), dataset.ignore_label
         return joined, head
 
 
 def _as_one_class_or_unknown(dataset: Dataset, taught: str) -> Dataset:
     """Rename all other classes "unknown", which is all that a model of one class can call them."""
-    names = dataset._classes.names
+    names = dataset.classes.names
     if not (good := places_of(names.values(), [taught])):
         return dataset
     same = copy.copy(dataset)
-    same._classes = dataset._classes._replace(
+    same.classes = dataset.classes._replace(
         names={label: name if name in good else UNKNOWN for label, name in names.items()}
     )
     return same

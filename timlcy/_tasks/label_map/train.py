@@ -65,7 +65,7 @@ class LabelMapObjective(CrossEntropy):
                 "that gives a map. Fine-tune a segmentation model, or use `timlcy train scene`."
             )
         trunk = heads.without_labels(model, model.graph.rebuilt(outputs=old.inputs))
-        graph, classes = trunk.graph.rebuilt(), len(dataset._classes.names)
+        graph, classes = trunk.graph.rebuilt(), len(dataset.classes.names)
         settings = old.layer._settings() | {"channels": classes, "groups": 1, "bias": True}
         head = heads.append(graph, old.layer._from_settings(settings), "head")
         if old.shape[2:] != output.size:
@@ -76,7 +76,7 @@ class LabelMapObjective(CrossEntropy):
         joined, weight = trunk.with_graph(graph), graph[head].parameters["weight"]
         # It starts at zero: random weights would give huge logits on features of unknown size.
         joined.store[weight] = Filler(graph.parameters[weight].shape)
-        joined.classes, joined.ignore_label = dataset._classes.to_record(), dataset._ignore_label
+        joined.classes, joined.ignore_label = dataset.classes.to_record(), dataset.ignore_label
         return joined, graph[head]
 
 

@@ -63,7 +63,7 @@ class LabelsObjective(CrossEntropy):
 
     @classmethod
     def new_head(cls, model: Model, dataset: Dataset) -> tuple[Model, Node]:
-        names = list(dataset._classes.names.values())
+        names = list(dataset.classes.names.values())
         joined, head = heads.with_linear_head(heads.trunk(model), len(names), Sigmoid())
         joined.classes = names if len(names) > 1 else [f"no {names[0]}", *names]
         joined.set_task(cls.name)

@@ -136,7 +136,7 @@ class ValuesObjective(SquaredError):
 
     @classmethod
     def new_head(cls, model: Model, dataset: Dataset) -> tuple[Model, Node]:
-        names = list(dataset._classes.names.values())
+        names = list(dataset.classes.names.values())
         joined, head = heads.with_linear_head(heads.trunk(model), len(names), SquaredErrorCost())
         joined.classes = names
         return joined, head

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from timlcy._data.data import Data, open_data
+from timlcy._data.data import Data, read_data
 from timlcy._data.images import recipes
+from timlcy._data.public import OpenedData, unwrapped
 from timlcy._network import Network
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support.files import PathLike
@@ -19,7 +20,7 @@ from timlcy._training.fleet import joined
 @explaining_no_memory("fine-tuning")
 def finetune(
     model: PathLike | Network,
-    data: PathLike | Data,
+    data: PathLike | OpenedData,
     *,
     weights: PathLike | None = None,
     input_shape: Sequence[int] | None = None,
@@ -77,5 +78,6 @@ def finetune(
             fleet=fleet,
             keeps_size=input_shape is not None,
         )
-        opened = data if isinstance(data, Data) else open_data(ranks.own_path(data), seed=seed)
+        given = unwrapped(data)
+        opened = given if isinstance(given, Data) else read_data(ranks.own_path(given), seed=seed)
         return Finetuning(source, opened, options).run()[0]

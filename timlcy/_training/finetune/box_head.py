@@ -122,9 +122,9 @@ class BoxHeadStage(FeatureStage):
         dataset = data.train
         assert isinstance(dataset, BoxDataset)
         sizes = options.ranks.mean_over_data(np.array(Sizes.of(dataset)), len(dataset))
-        classes = len(dataset._classes.names)
+        classes = len(dataset.classes.names)
         model, head = with_box_head(source, classes, Sizes(*sizes.tolist()), options.keeps_size)
-        model.classes = dataset._classes.to_record()
+        model.classes = dataset.classes.to_record()
         return model, head
 
     @cached_property

@@ -86,14 +86,14 @@ class _Part:
 
     def samples(self) -> tuple[Rows, Array]:
         if not self.count:
-            raise DataError(f"every image in a part of {self.feed.dataset._source} is damaged")
+            raise DataError(f"every image in a part of {self.feed.dataset.source} is damaged")
         values = Rows("the features", (self._width,), self._storage.dtype)
         with open(self._file.descriptor, "rb", closefd=False) as file:
             values.add(file, 0, self.count)
         return values, self._labels[: self.count]
 
     def record(self) -> Document:
-        damaged = sorted(self.feed.dataset._damaged)
+        damaged = sorted(self.feed.dataset.damaged)
         return {"data": self._data_checksum, "reached": self.reached, "damaged": damaged}
 
     def shapes(self) -> dict[str, Source]:
@@ -118,7 +118,7 @@ class _Part:
             self._crc, place = zlib.crc32(piece.data, self._crc), place + piece.size
         self.count, self.reached = values.shape[0], record["reached"]
         self._labels[: self.count] = labels.read()
-        self.feed.dataset._damaged.update(record["damaged"])
+        self.feed.dataset.damaged.update(record["damaged"])
 
 
 class Features:

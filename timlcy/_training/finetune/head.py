@@ -77,7 +77,7 @@ class HeadStage(FeatureStage):
             counts = balance.class_counts(self._model, feed.dataset, self._ranks) + 0.5
             logs = np.log(counts / counts.max())
             return np.asarray(logs - logs.mean())
-        marks = feed.labelling.read(feed.dataset._picks.tolist(), Framing())
+        marks = feed.labelling.read(feed.dataset.picks.tolist(), Framing())
         share = self._ranks.mean_over_data((marks.sum(0) + 0.5) / (len(marks) + 1), len(marks))
         return np.log(share / (1 - share))
 

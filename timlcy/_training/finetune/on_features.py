@@ -69,7 +69,7 @@ class FeatureStage:
     @classmethod
     def new_model(cls, source: Model, data: Data, options: Options) -> tuple[Model, Node]:
         """The pretrained model with a fresh head for this data, and that head's first layer."""
-        return objective_class(data.train._task).new_head(source, data.train)
+        return objective_class(data.train.task).new_head(source, data.train)
 
     @property
     def _storage(self) -> Storage:

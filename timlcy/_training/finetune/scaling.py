@@ -21,14 +21,14 @@ class TargetScale:
     def __init__(self, data: Data, ranks: Fleet) -> None:
         train = data.train
         assert isinstance(train, TargetDataset)
-        values = train._targets[train._picks].astype(np.float64)
+        values = train.targets[train.picks].astype(np.float64)
         self._mean = ranks.mean_over_data(values.mean(0), len(values))
         variance = ranks.mean_over_data(np.square(values - self._mean).mean(0), len(values))
         self._deviation = np.sqrt(variance)
         if not variance.any():
             raise DataError(
-                f"every training image of {train._source} has the same "
-                f"{listed(train._classes.names.values())}, so there is nothing to learn"
+                f"every training image of {train.source} has the same "
+                f"{listed(train.classes.names.values())}, so there is nothing to learn"
             )
         parts = {"train": train, "val": data.val}
         self.data = Data({k: self._scaled(p) for k, p in parts.items() if p}, 0, hold_out=0)
@@ -36,7 +36,7 @@ class TargetScale:
     def _scaled(self, part: object) -> TargetDataset:
         assert isinstance(part, TargetDataset)
         same, divisor = copy.copy(part), np.where(self._deviation, self._deviation, 1)
-        same._targets = ((part._targets - self._mean) / divisor).astype(np.float32)
+        same.targets = ((part.targets - self._mean) / divisor).astype(np.float32)
         return same
 
     def undo_in(self, model: Model, head: Node) -> None:

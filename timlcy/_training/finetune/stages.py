@@ -31,12 +31,12 @@ class Finetuning:
     def __init__(self, source: Model, data: Data, options: Options) -> None:
         pretrained.check(source, "fine-tune")
         options.ranks.share_classes(data)
-        data._check_trainable()
+        data.check_trainable()
         if options.memory_limit is not None:
             source.store.spill()  # Else each stage would have to count the others' weights.
-        self._scale = TargetScale(data, options.ranks) if data.train._task == "values" else None
+        self._scale = TargetScale(data, options.ranks) if data.train.task == "values" else None
         data = self._scale.data if self._scale else data
-        self._data, self._options, task = data, options, objective_class(data.train._task)
+        self._data, self._options, task = data, options, objective_class(data.train.task)
         stage = BoxHeadStage if task is BoxesObjective else HeadStage
         self.model, self._head = stage.new_model(source, data, options)
         data.record_levels(self.model)

@@ -42,27 +42,27 @@ class Average(Member):
         return own
 
     def share_classes(self, data: Data) -> None:
-        main = data._main
+        main = data.main
         mine = {
-            "names": list(main._classes.names.items()),
-            "numbered": main._classes.numbered,
-            "used": sorted(main._used),
+            "names": list(main.classes.names.items()),
+            "numbered": main.classes.numbered,
+            "used": sorted(main.used),
             "samples": len(main),
             "shape": data.shape,
-            "alike": {"kind of labels": main._task, "ignored label": main._ignore_label},
+            "alike": {"kind of labels": main.task, "ignored label": main.ignore_label},
         }
         found = self.gather("the classes", mine)
         agreement.check_same([rank["alike"] for rank in found])
         each = [Classes(dict(rank["names"]), rank["numbered"]) for rank in found]
-        united = classes.united(each, self.rank, main._ignore_label)
-        if main._task == "values":
+        united = classes.united(each, self.rank, main.ignore_label)
+        if main.task == "values":
             classes.check_all_measured(each, united)
-        for part in data._all_parts():
+        for part in data.all_splits():
             classes.relabel(part, united)
-        places = {label: place for place, label in enumerate(main._classes.names)}
-        used = self.gather("the classes in use", [places[k] for k in main._used if k in places])
+        places = {label: place for place, label in enumerate(main.classes.names)}
+        used = self.gather("the classes in use", [places[k] for k in main.used if k in places])
         labels = list(places)
-        data._used_elsewhere = {labels[place] for rank in used for place in rank}
+        data.used_elsewhere = {labels[place] for rank in used for place in rank}
         shapes = Counter[tuple[int, ...]]()
         for rank in found:
             shapes[tuple(rank["shape"])] += rank["samples"]

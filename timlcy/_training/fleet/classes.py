@@ -46,11 +46,11 @@ def relabel(part: Dataset, classes: Classes) -> None:
     """Give it the `united` classes. Rows of targets get a column for each, in their order."""
     if isinstance(part, TargetDataset):
         labels = list(classes.names)
-        unseen = len(labels) - part._targets.shape[1]
-        part._targets = np.pad(part._targets, ((0, 0), (0, unseen)))[:, labels]
-        part._used = set(map(labels.index, part._used))
+        unseen = len(labels) - part.targets.shape[1]
+        part.targets = np.pad(part.targets, ((0, 0), (0, unseen)))[:, labels]
+        part.used = set(map(labels.index, part.used))
         classes = Classes(dict(enumerate(classes.names.values())), False)
-    part._classes = classes
+    part.classes = classes
 
 
 def _in_order(classes: Classes) -> list[tuple[int, str]]:

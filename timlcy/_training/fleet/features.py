@@ -49,7 +49,7 @@ def follow(feeds: Mapping[str, DatasetFeed], trunk: Session) -> None:
         feed = feeds[name]
         with _computing(feed, trunk, start + ranks.rank * size, size) as (reached, values, labels):
             forms = values.shape, labels.shape, labels.dtype.str
-            ranks.gather("features that are ready", [reached, forms, sorted(feed.dataset._damaged)])
+            ranks.gather("features that are ready", [reached, forms, sorted(feed.dataset.damaged)])
             with ranks.exchanging():
                 ranks.send(values, 0)
                 ranks.send(np.ascontiguousarray(labels), 0)
@@ -78,5 +78,5 @@ def _received(rank: int, report: list[Any], feed: DatasetFeed, room: Floats) -> 
     with ranks.exchanging():
         ranks.receive(values, rank)
         ranks.receive(labels, rank)
-    feed.dataset._damaged.update(damaged)
+    feed.dataset.damaged.update(damaged)
     return reached, values, labels

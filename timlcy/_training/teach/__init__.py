@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from timlcy._data.data import Data
 from timlcy._data.images import recipes
+from timlcy._data.public import OpenedData, unwrapped
 from timlcy._network import Network
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support.files import PathLike
@@ -18,7 +19,7 @@ from timlcy._training.teach.lesson import open_lesson
 @explaining_no_memory("teaching")
 def teach(
     model: PathLike | Network,
-    data: PathLike | Data,
+    data: PathLike | OpenedData,
     *,
     weights: PathLike | None = None,
     input_shape: Sequence[int] | None = None,
@@ -50,6 +51,7 @@ def teach(
             resize=resize,
             crop=crop,
         )
-        opened = open_lesson(data if isinstance(data, Data) else ranks.own_path(data))
+        given = unwrapped(data)
+        opened = open_lesson(given if isinstance(given, Data) else ranks.own_path(given))
         lesson = lesson_for(ranks, source, opened, threads=threads, memory_limit=memory_limit)
         return lesson.finish(lesson.sums(progress))

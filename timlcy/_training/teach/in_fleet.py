@@ -29,9 +29,9 @@ def lesson_for(fleet: Fleet, source: Model, data: Data, **resources: Any) -> Les
 
 class _SharedLesson(Lesson):
     def __init__(self, fleet: Fleet, source: Model, data: Data, **resources: Any) -> None:
-        self._fleet, samples = fleet, data._main
+        self._fleet, samples = fleet, data.main
         job = {
-            "data": None if fleet.is_federated else samples._checksum(),
+            "data": None if fleet.is_federated else samples.checksum(),
             "network": native.describe(source)["layers"],
             "preprocessing": sorted(source.preprocessing.items()),
             "starting weights": checksum(source.store.sources, source.graph.parameters),
@@ -39,7 +39,7 @@ class _SharedLesson(Lesson):
         }
         agreement.check_same(fleet.gather("the lesson", job))
         fleet.share_classes(data)
-        samples._used = samples._used | data._used_elsewhere  # The plan must count all classes.
+        samples.used = samples.used | data.used_elsewhere  # The plan must count all classes.
         super().__init__(source, data, **resources)
 
     def _news(self, before: dict[bytes, str]) -> News:
@@ -57,7 +57,7 @@ class _SharedLesson(Lesson):
             if others := sorted(set(holders.values()) - {name}):
                 log.warning(
                     "Left out %s, which is %r here and %r on another rank",
-                    *(self._samples._name_of(index), name, others[0]),
+                    *(self._samples.name_of(index), name, others[0]),
                 )
             elif min(holders, default=self._fleet.rank) < self._fleet.rank:
                 self.repeated += 1

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from timlcy._data.classes import Classes, in_order, places_of
-from timlcy._data.data import Data, open_data
+from timlcy._data.data import Data, read_data
 from timlcy._data.dataset import Dataset
 from timlcy._data.discovery import UnlabelledError
 from timlcy._data.feed import DatasetFeed
@@ -53,13 +53,13 @@ def open_lesson(data: PathLike | Data, **options: Any) -> Data:
         folder, images = os.path.dirname(source), [source]
     else:
         try:
-            return open_data(source, task="classes", **options)
+            return read_data(source, task="classes", **options)
         except UnlabelledError:
             folder, images = source, list(images_under(source))
     name = tidy(os.path.basename(os.path.abspath(folder)))
     log.info("Took the folder's name, %r, for the class of %s", name, source)
-    part = Dataset._of_images(source, images)
-    part._classes = Classes({0: name}, numbered=False)
+    part = Dataset.of_images(source, images)
+    part.classes = Classes({0: name}, numbered=False)
     return Data({WHOLE: part}, 0)
 
 
@@ -68,7 +68,7 @@ class Lesson:
 
     def __init__(self, source: Model, data: Data, **resources: Any) -> None:
         """`resources` are the threads and the memory limit."""
-        self._samples, self._resources = data._main, resources
+        self._samples, self._resources = data.main, resources
         _check_kind(self._samples)
         data.record_levels(source)
         self._earlier = Lessons.of(source)
@@ -87,7 +87,7 @@ class Lesson:
         self._names = _class_names(self._samples, self.known)
         self.taught = self.corrected = self.repeated = self.damaged = 0
         if not self._names:
-            raise DataError(f"every label of {self._samples._source} is the ignored one")
+            raise DataError(f"every label of {self._samples.source} is the ignored one")
         self._plan(limit)
 
     def _plan(self, limit: int | None) -> None:
@@ -118,7 +118,7 @@ class Lesson:
         before = saved_images(self.known, self._earlier.tensors) if self._earlier else {}
         news = self._news(before)
         features = self._features(list(news), progress)
-        damaged = self._samples._damaged
+        damaged = self._samples.damaged
         images = [image for index, image in news.items() if index not in damaged]
         self.damaged = len(news) - len(images)
         allocation.check_room(self._bytes_for_sums, self._bytes_for_sums)
@@ -139,15 +139,15 @@ class Lesson:
         """The fingerprint and class of each sample that the model does not know as such."""
         samples, found = self._samples, dict[bytes, tuple[int, str]]()
         news: dict[int, tuple[bytes, str]] = {}
-        assert isinstance(samples._labels, np.ndarray)
-        for index, key in zip(samples._picks.tolist(), fingerprints(samples)):
-            if (name := self._names.get(int(samples._labels[index]))) is None:
+        assert isinstance(samples.labels, np.ndarray)
+        for index, key in zip(samples.picks.tolist(), fingerprints(samples)):
+            if (name := self._names.get(int(samples.labels[index]))) is None:
                 continue
             first, its_name = found.setdefault(key, (index, name)) if key else (index, name)
             if its_name != name:
                 log.warning(
                     "Left out %s, which is both %r and, as %s, %r",
-                    *(samples._name_of(first), its_name, samples._name_of(index), name),
+                    *(samples.name_of(first), its_name, samples.name_of(index), name),
                 )
                 news.pop(first, None)
             elif first != index or (key and before.get(key) == name):
@@ -157,7 +157,7 @@ class Lesson:
         if self.repeated:
             log.warning(
                 "Passed over %d of the %d images of %s, which were taught already",
-                *(self.repeated, len(samples), samples._source),
+                *(self.repeated, len(samples), samples.source),
             )
         return news
 
@@ -166,8 +166,8 @@ class Lesson:
         session = batched_network(self._trunk, **self._resources)._session
         self._probe = _probe(session)
         self._check_same_features()
-        samples = self._samples._subset(np.array(picks, np.intp))._unlabelled()
-        samples._damaged = self._samples._damaged
+        samples = self._samples.subset(np.array(picks, np.intp)).unlabelled()
+        samples.damaged = self._samples.damaged
         rows = Rows("the features", (self.width,), np.float32)
         pieces = _through(session, DatasetFeed(self._trunk, samples), progress)
         with closing(pieces):
@@ -192,8 +192,8 @@ class Lesson:
             sums.add_saved(self.known, self._earlier.tensors)
         self.counts = {name: int(n) for name, n in zip(sums.classes, sums.counts) if n > 0}
         if not self.counts:
-            raise DataError(f"{self._samples._source} has no image that can be taught")
-        listing = list(self._samples._classes.names.values())
+            raise DataError(f"{self._samples.source} has no image that can be taught")
+        listing = list(self._samples.classes.names.values())
         sums.arrange(_in_order(list(self.counts), listing))
         self.counts = {name: self.counts[name] for name in sums.classes}
         moments = Moments(sums)
@@ -207,9 +207,9 @@ class Lesson:
 
 
 def _check_kind(samples: Dataset) -> None:
-    if samples._task != "classes":
+    if samples.task != "classes":
         raise DataError(
-            f"{samples._source} has {TASKS[samples._task].gives}, and `teach` takes one label for "
+            f"{samples.source} has {TASKS[samples.task].gives}, and `teach` takes one label for "
             "each image. Use `timlcy finetune`."
         )
 
@@ -235,13 +235,13 @@ def _width(trunk: Model) -> int:
 
 def _class_names(samples: Dataset, known: list[str]) -> dict[int, str]:
     """For each label in use, spelt as the model has it."""
-    classes = samples._classes
-    ignored = {samples._ignore_label} if classes.numbered else set()
-    names = {label: classes.names[label] for label in samples._used - ignored}
+    classes = samples.classes
+    ignored = {samples.ignore_label} if classes.numbered else set()
+    names = {label: classes.names[label] for label in samples.used - ignored}
     only_numbers = classes.numbered and all(map(str.isdecimal, names.values()))
     if only_numbers and known and not any(map(str.isdecimal, known)):
         raise DataError(
-            f"{samples._source} has numbers for labels, and the model has the classes "
+            f"{samples.source} has numbers for labels, and the model has the classes "
             f"{listed(known)}. Say what each number stands for with --classes FILE."
         )
     places = places_of(names.values(), known)

@@ -11,6 +11,7 @@ from typing import Any
 
 from timlcy._data.data import Data
 from timlcy._data.dataset import Dataset
+from timlcy._data.public import unwrapped
 from timlcy._formats import native
 from timlcy._model.graph import Graph
 from timlcy._model.lessons import Lessons
@@ -66,8 +67,8 @@ def quantize(
         if net.memory_limit is not None:
             session.model.store.spill()
         model, layers = _prepared(session.model)
-    data = opened(data) if isinstance(data, str | os.PathLike) else data
-    samples = Samples(session, data._main if isinstance(data, Data) else data, runner.monitor)
+    data = opened(data) if isinstance(data, str | os.PathLike) else unwrapped(data)
+    samples = Samples(session, data.main if isinstance(data, Data) else data, runner.monitor)
     names = [
         name for name in model.graph.nodes if model.graph[name].parameters.get("weight") in kept
     ]
@@ -77,7 +78,7 @@ def quantize(
     result.report = _report(net, result, trial) | {"calibration_samples": len(samples)}
     result.report["count"] = samples.compared
     if isinstance(data, Data):
-        _add_accuracies(result.report, model, result._model, data._to_evaluate, runner)
+        _add_accuracies(result.report, model, result._model, data.to_evaluate, runner)
     worst = [f"{name} ({error:.1%})" for name, error in trial.calibrated.errors.items()]
     log.info("The layers that lose most in int8 are %s", ", ".join(worst[:_NAMED_LAYERS]))
     return result

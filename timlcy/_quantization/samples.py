@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from timlcy._data.data import Data, open_data
+from timlcy._data.data import Data, read_data
 from timlcy._data.dataset import Dataset
 from timlcy._data.discovery import UnlabelledError
 from timlcy._data.feed import DatasetFeed
@@ -34,11 +34,11 @@ def opened(path: PathLike, **options: Any) -> Data | Dataset:
     """What `open_data` finds there, or else the bare images."""
     source = as_path(path)
     if os.path.isfile(source) and is_image(source):
-        return Dataset._of_images(source, [source])
+        return Dataset.of_images(source, [source])
     try:
-        return open_data(source, **options)
+        return read_data(source, **options)
     except UnlabelledError:
-        return Dataset._of_images(source, list(images_under(source)))
+        return Dataset.of_images(source, list(images_under(source)))
 
 
 class Samples:
@@ -52,8 +52,8 @@ class Samples:
         self._model = model = session.model
         self._source: DatasetFeed | Array
         if isinstance(data, Dataset):
-            self._source = DatasetFeed(model, data._unlabelled())
-            images = data._images
+            self._source = DatasetFeed(model, data.unlabelled())
+            images = data.images
             has_pixels = isinstance(images, list) or images.dtype == np.uint8
         else:
             data = self._source = session.checked_inputs(data)

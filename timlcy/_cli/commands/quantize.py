@@ -50,7 +50,7 @@ def run(options: Namespace) -> None:
     check_writable(options.out, weights // 4)
     ignored = model.ignore_label if options.ignore_label is None else options.ignore_label
     data = samples.opened(options.data, classes=options.classes, ignore_label=ignored)
-    overwriting.check_data(options, data._files())
+    overwriting.check_data(options, data.files())
     with naming_least_limit(model):
         net = network_of(model, level=3, batch_size=1, **load_options.resources(options))
     small = quantize(net, data, keep_float=options.keep_float, progress=True)

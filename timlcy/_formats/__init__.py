@@ -67,7 +67,7 @@ def read(
         return caffe.read(path, weights, input_shape, constants)
     raise ArgumentError(
         f"{path}: expected a model ending in .timlcy, .tflite, .onnx or .prototxt, or a name such "
-        "as hf-hub:timm/resnet18.a1_in1k"
+        "as hf-hub:timm/mobilenetv3_large_100.ra_in1k"
     )
 
 

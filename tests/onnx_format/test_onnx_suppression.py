@@ -10,7 +10,6 @@ from pictures import save
 from support import real
 
 import timlcy
-from timlcy._formats.onnx import suppression
 
 SIZE, CELLS, CLASSES = (12, 16), 192, 3
 FRAME = np.random.default_rng(0).integers(0, 256, (*SIZE, 3), np.uint8)
@@ -148,15 +147,17 @@ def test_further_work_on_the_boxes_is_refused(kind, tmp_path):
         timlcy.load(f.save(tmp_path, getattr(f, kind)(rows)))
 
 
-def test_what_the_file_cannot_say_is_asked_for(tmp_path, cli, caplog):
+def test_what_the_file_cannot_say_is_asked_for(tmp_path, cli):
     f, rows = thresholded()
     files = f.save(tmp_path, rows), save(tmp_path / "a.png", FRAME)
     assert "--detector" in cli.fails("predict", *files)
     assert cli("predict --std 2", *files)
-    suppression.remark_on_scale({"scale_factor": [[1, 1]]})
-    assert "misplaces" not in caplog.text
-    suppression.remark_on_scale({"scale_factor": [0.5, 1]})
-    assert "misplaces" in caplog.text
+
+
+def test_a_scale_factor_that_would_misplace_the_boxes_is_refused():
+    path = real("detection/models/picodet_xs_nms.onnx")
+    with pytest.raises(timlcy.Error, match="scale_factor=1,1"):
+        timlcy.load(path, constants={"scale_factor": [0.5, 1]})
 
 
 @pytest.mark.slow

@@ -186,7 +186,7 @@ class _Import:
             pixels.settle(model, self.dtype)
             _apply_image_metadata(model, self.metadata)
         if self.nms:
-            suppression.remark_on_scale(self.constants)
+            suppression.check_scale_factor(self.constants)
             self.nms.attach(model, draft.limits, draft.producer)
         elif self.selection:
             self.selection.cut.attach(model)

@@ -16,8 +16,7 @@ from timlcy._formats.importing.values import Value, number
 from timlcy._formats.onnx.schema import text
 from timlcy._formats.onnx.wiring import Wiring
 from timlcy._support import checks
-from timlcy._support.errors import ShapeError, UnsupportedError
-from timlcy._support.log import log
+from timlcy._support.errors import ArgumentError, ShapeError, UnsupportedError
 from timlcy.layers._arithmetic import ArgMax
 
 if TYPE_CHECKING:
@@ -48,12 +47,12 @@ def embedded_nms(graph: Any, folder: str) -> EmbeddedNms | None:
     return EmbeddedNms(graph, found[0], tail, folder) if is_used else None
 
 
-def remark_on_scale(constants: Mapping[str, Any]) -> None:
-    """PaddlePaddle's graphs divide their boxes by it."""
+def check_scale_factor(constants: Mapping[str, Any]) -> None:
+    """Refuse a `scale_factor` other than 1, by which PaddlePaddle's graphs divide their boxes."""
     if np.any(np.not_equal(constants.get("scale_factor", 1), 1)):
-        log.warning(
-            "With a scale_factor other than 1,1, `detect` misplaces the boxes: it scales them to "
-            "each picture itself."
+        raise ArgumentError(
+            "a scale_factor other than 1,1 would misplace the boxes, since timlcy scales them to "
+            "each picture itself. Give it as 1,1 (--constant scale_factor=1,1)."
         )
 
 

@@ -9,6 +9,7 @@ from timlcy._support.errors import Error
 
 if TYPE_CHECKING:
     from timlcy import layers, models, onnxruntime, ops, schedules, tflite
+    from timlcy._camera.watcher import watch
     from timlcy._data.public import open_data
     from timlcy._kernels import isa
     from timlcy._network import Network, load
@@ -43,6 +44,7 @@ __all__ = [
     "schedules",
     "teach",
     "tflite",
+    "watch",
 ]
 
 # Names load on first use, so that `timlcy --help` and a bare prediction import only what they need.
@@ -61,6 +63,7 @@ _HOMES = {
     "open_data": "_data.public",
     "quantize": "_quantization.quantize",
     "teach": "_training.teach",
+    "watch": "_camera.watcher",
 }
 
 

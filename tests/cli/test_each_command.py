@@ -32,4 +32,7 @@ def test_it_runs(command, cli, tmp_path):
 
 
 def test_no_command_is_missing():
-    assert set(RUNS) == {module.__name__.rpartition(".")[2] for module in _cli._COMMANDS}
+    # Two commands need a source of frames, and run on ARM in tests/camera.
+    assert {*RUNS, "watch", "serve"} == {
+        module.__name__.rpartition(".")[2] for module in _cli._COMMANDS
+    }

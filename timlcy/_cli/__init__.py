@@ -23,11 +23,13 @@ from timlcy._cli.commands import (
     inspect,
     predict,
     quantize,
+    serve,
     teach,
     train,
+    watch,
 )
 from timlcy._support.progress import say
-from timlcy._support.text import printable
+from timlcy._support.text import printable, without_secrets
 
 _COMMANDS = (
     demo,
@@ -36,13 +38,15 @@ _COMMANDS = (
     teach,
     evaluate,
     predict,
+    watch,
+    serve,
     inspect,
     bench,
     quantize,
     convert,
     info,
 )
-_SAVE_A_MODEL = (demo, train, finetune, teach, quantize, convert)
+_SAVE_A_MODEL = (serve, demo, train, finetune, teach, quantize, convert)
 _EXAMPLES = """\
 From a folder of photos to answers:
   timlcy finetune hf-hub:timm/resnet18.a1_in1k --data photos --out mine.timlcy
@@ -92,8 +96,11 @@ def _options(
 ) -> argparse.Namespace:
     options, rest = parser.parse_known_args(arguments)
     # argparse ends a list at the first option, and cannot mix the two below a subcommand.
-    if hasattr(options, "images") and not any(word.startswith("-") for word in rest):
+    are_names = not any(word.startswith("-") and word != "-" for word in rest)
+    if hasattr(options, "images") and are_names:
         options.images += rest
+    elif getattr(options, "source", "") is None and are_names and len(rest) == 1:
+        options.source = rest[0]
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     return options
@@ -101,7 +108,8 @@ def _options(
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(printable(message))  # It may repeat a name that the shell filled in.
+        # It may repeat a name that the shell filled in, or a camera's address.
+        super().error(printable(without_secrets(message)))
 
 
 def _parser() -> argparse.ArgumentParser:

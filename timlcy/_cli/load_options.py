@@ -11,8 +11,10 @@ from timlcy._cli import overwriting
 from timlcy._data.data import Data, read_data
 from timlcy._model.from_layers import model_of
 from timlcy._model.model import Model
+from timlcy._network import Network, network_of
 from timlcy._opening import open_model
 from timlcy._support.errors import ArgumentError
+from timlcy._support.text import without_secrets
 from timlcy._support.types import Shape
 
 _USUAL = {
@@ -72,6 +74,8 @@ def any_model(options: Namespace) -> Model:
 
 def model_file(options: Namespace, classes: str | None = None) -> Model:
     """A trained model, with the options' preprocessing."""
+    if "://" in options.model:
+        raise ArgumentError(f"{without_secrets(options.model)} is an address; name the model first")
     if options.model in models.NAMES:
         raise ArgumentError(
             f"the built-in {options.model} has no trained weights. Give a model file, "
@@ -83,6 +87,11 @@ def model_file(options: Namespace, classes: str | None = None) -> Model:
 def named_model(options: Namespace) -> Model:
     """The same, for a command whose --classes names the model's classes."""
     return model_file(options, options.classes)
+
+
+def predictor(options: Namespace) -> Network:
+    """That model as a network for one image at a time."""
+    return network_of(named_model(options), level=3, batch_size=1, **resources(options))
 
 
 def preprocessing(options: Namespace) -> dict[str, Any]:

@@ -35,6 +35,19 @@ def _colours(text: str) -> list[float]:
         raise ArgumentTypeError(f"expected one number or R,G,B; got {text!r}") from None
 
 
+def numbers(text: str) -> list[float]:
+    try:
+        return list(map(float, _numbers(text)))
+    except ValueError:
+        raise ArgumentTypeError(f"expected numbers with commas between; got {text!r}") from None
+
+
+def _frame_size(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([1-9]\d*)[xX]([1-9]\d*)", text)):
+        raise ArgumentTypeError(f"expected WIDTHxHEIGHT, as in 640x480; got {text!r}")
+    return int(match[1]), int(match[2])
+
+
 def _mean(text: str) -> list[float] | str:
     return text if text.lower().endswith(".binaryproto") else _colours(text)
 
@@ -42,8 +55,8 @@ def _mean(text: str) -> list[float] | str:
 def _constant(text: str) -> tuple[str, list[float]]:
     name, _, values = text.rpartition("=")
     try:
-        if name and (numbers := [float(part) for part in _numbers(values)]):
-            return name, numbers
+        if name and (found := list(map(float, _numbers(values)))):
+            return name, found
     except ValueError:
         pass
     raise ArgumentTypeError(
@@ -100,6 +113,16 @@ def add_data(parser: ArgumentParser, what: str = "labelled images: a folder, lis
     add("--data", required=True, metavar="DIR", help=what)
     add("--ignore-label", type=int, metavar="N", help="the label of what has no class")
     add_classes(parser)
+
+
+def add_raw_frames(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("raw frames from stdin").add_argument
+    add("--frame-size", type=_frame_size, metavar="WxH", help="as in 640x480")
+    add(
+        "--pixel-format",
+        metavar="NAME",
+        help="as ffmpeg's -pix_fmt: rgb24, bgr24, gray, yuv420p, or for rpicam-vid yuvj420p",
+    )
 
 
 def add_json(parser: ArgumentParser) -> None:

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from timlcy._data.tree import stem, tidy
-from timlcy._support.errors import FileError
-from timlcy._support.files import identity
+from timlcy._support.files import identity, make_folder
 
 _LONGEST_STEM = 220  # Bytes, of the 255 that a name may have.
 
@@ -25,10 +24,7 @@ class OutputNames:
         self._inputs = set(map(identity, paths))
         self._stems = {self._key(self._stem(path)) for path in paths}
         self._tries: Counter[str] = Counter()
-        try:
-            os.makedirs(folder, exist_ok=True)
-        except OSError as error:
-            raise FileError(f"cannot make the folder {folder}: {error.strerror}") from error
+        make_folder(folder)
 
     def take(self, path: str, suffixes: Sequence[str]) -> list[str]:
         """New paths for an image's files, one with each suffix."""

@@ -19,13 +19,13 @@ def fingerprints(dataset: Dataset) -> Iterator[bytes | None]:
     for index in dataset.picks.tolist():
         if isinstance(images, list):
             if index not in known:
-                known[index] = _of_file(images[index])
+                known[index] = of_file(images[index])
             yield known[index]
         else:
             yield blake2b(images[np.array([index])].tobytes(), digest_size=BYTES).digest()
 
 
-def _of_file(path: str) -> bytes | None:
+def of_file(path: str) -> bytes | None:
     digest = blake2b(digest_size=BYTES)
     try:
         with open(path, "rb") as file:

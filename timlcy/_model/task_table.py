@@ -13,6 +13,7 @@ class TaskRow(NamedTuple):
     gives: str  # For messages, as in "the model gives ..." and "the data has ...".
     # What one output scores classes for. None where the task is not read from one output's scores.
     scores_each: Literal["image", "pixel"] | None = None
+    taught_class: str | None = None  # For a task that is taught from examples of one kind alone.
 
 
 RAW = "values"  # The task of an output whose meaning is not known.

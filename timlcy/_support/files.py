@@ -117,6 +117,14 @@ def check_room(folder: str, size: int) -> None:
         raise OSError(errno.ENOSPC, needs)
 
 
+def make_folder(path: str) -> None:
+    """Make a folder and those above it, unless it is there."""
+    try:
+        os.makedirs(path, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot make the folder {printable(path)}: {error.strerror}") from error
+
+
 def check_writable(path: PathLike, size: int = 0, *, read_back: bool = False) -> None:
     """Finds out before long work that its result, of `size` bytes, could not be saved.
 

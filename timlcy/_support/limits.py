@@ -24,3 +24,10 @@ PROTOTXT_TOKENS = 2**20
 EXPORT_BYTES = 2**30
 ENTRY_BYTES = 2**25  # LabelMe embeds the photo.
 ENTRY_VALUES = 2**20
+
+# `watch` and `serve`.
+SNAPSHOT_BYTES = 256 * 2**20  # All of one folder's.
+UPLOAD_BYTES = 16 * 2**20
+UPLOAD_PIXELS = 2**24  # As decoded. A JPEG is decoded at down to an eighth of its sides.
+PAGE_CLASSES, PAGE_EXAMPLES = 100, 5000
+PAGE_CONNECTIONS = 64

@@ -44,6 +44,19 @@ def as_typed(path: str) -> str:
     return os.fsencode(path).decode(errors="surrogateescape")
 
 
+def without_secrets(text: str) -> str:
+    """Cut each address in a text down to its host, since any other part may hold a password."""
+
+    def host_only(address: re.Match[str]) -> str:
+        user, _, rest = address[2].rpartition("@")
+        host = re.split("[/?#]", rest)[0]
+        # With one of these marks before the last @, the supposed host could be a password's end.
+        is_sure = not re.search("[/?#]", user) and re.fullmatch(r"(\[.*\]|[^:]*)(:\d+)?", host)
+        return address[1] + (host if is_sure else "...")
+
+    return re.sub(r"(\w+://)((?:.*@)?\S*)", host_only, text)
+
+
 def unused_name(name: str, taken: Container[str]) -> str:
     candidate, count = name, 1
     while not candidate or candidate in taken:

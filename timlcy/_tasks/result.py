@@ -45,6 +45,15 @@ class Result:
         return None
 
     @property
+    def verdict(self) -> tuple[Label, float] | None:
+        """The one answer for the whole picture, with its score, if the task has such a thing."""
+        return self.top[0] if self.top else None
+
+    def at_least(self, score: float) -> Result:
+        """The same without the boxes that score less."""
+        return self
+
+    @property
     def advice(self) -> str | None:
         """What the user could say of the model to get a better answer, if anything."""
         return None

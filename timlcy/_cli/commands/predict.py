@@ -2,8 +2,7 @@ from __future__ import annotations
 
 import json
 import os
-import re
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -33,13 +32,6 @@ EXAMPLES = """\
 _STDIN = "-"
 
 
-def _frame_size(text: str) -> tuple[int, int]:
-    """Parse WIDTHxHEIGHT into rows and columns."""
-    if not (match := re.fullmatch(r"([1-9]\d*)[xX]([1-9]\d*)", text)):
-        raise ArgumentTypeError(f"expected WIDTHxHEIGHT, as in 640x480; got {text!r}")
-    return int(match[2]), int(match[1])
-
-
 def add_options(parser: ArgumentParser) -> None:
     shared.add_model(parser)
     add = parser.add_argument
@@ -53,23 +45,15 @@ def add_options(parser: ArgumentParser) -> None:
     add("--out", metavar="DIR", help="for drawn boxes; and label maps and values (default: here)")
     shared.add_classes(parser)
     shared.add_json(parser)
-    add = parser.add_argument_group("raw frames from stdin, with a line of JSON each").add_argument
-    add("--frame-size", type=_frame_size, metavar="WxH", help="as in 640x480")
-    add(
-        "--pixel-format",
-        metavar="NAME",
-        help="as ffmpeg's -pix_fmt: rgb24, bgr24, gray, yuv420p, or for rpicam-vid yuvj420p",
-    )
+    shared.add_raw_frames(parser)
     shared.add_preprocessing(parser)
 
 
 def run(options: Namespace) -> int:
     from timlcy._cli import load_options
-    from timlcy._network import network_of
 
     paths = [] if _reads_frames(options) else _expanded(options.images)
-    model = load_options.named_model(options)
-    net = network_of(model, level=3, batch_size=1, **load_options.resources(options))
+    net = load_options.predictor(options)
     names = "top", "unknown", "score", "overlap"
     stream = partial(net.stream, **{name: getattr(options, name) for name in names})
     if paths:
@@ -98,7 +82,7 @@ def _answer_frames(stream: Stream, options: Namespace) -> None:
     from timlcy._data.images.raw_video import read_frames
 
     with open(0, "rb", closefd=False) as stdin:
-        frames = read_frames(stdin, options.frame_size, options.pixel_format)
+        frames = read_frames(stdin, options.frame_size[::-1], options.pixel_format)
         for number, result in enumerate(stream(frames)):
             if not number and (advice := result.advice):
                 say(advice)

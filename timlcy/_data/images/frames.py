@@ -31,6 +31,7 @@ class Yuv420(NamedTuple):
     u: Bytes
     v: Bytes
     full_range: bool  # As in a JPEG. Video's brightness runs only from 16 to 235.
+    is_bt709: bool | None = None  # Otherwise BT.601. None where the source does not say.
 
 
 def write_frame(
@@ -40,7 +41,7 @@ def write_frame(
     channels: Sequence[int] | Array
     if isinstance(frame, Yuv420):
         planes, size = [frame.y, frame.u, frame.v], (frame.y.shape[0], frame.y.shape[1])
-        channels = _rgb_from_yuv(size, frame.full_range)
+        channels = _rgb_from_yuv(frame)
     else:
         size, count = (frame.shape[0], frame.shape[1]), frame.shape[2]
         if preprocessing.fits(Layout(min(count, 3), size, True)):
@@ -63,15 +64,22 @@ def as_image(frame: Bytes | Yuv420, bgr: bool) -> Image:
         return from_frame(pixels[..., 2::-1] if bgr else pixels).convert("RGB")
     rows, columns, _ = frame.y.shape
     planes = [from_frame(plane).resize((columns, rows), BILINEAR) for plane in frame[:3]]
-    matrix = tuple(_rgb_from_yuv((rows, columns), frame.full_range).ravel().tolist())
+    matrix = tuple(_rgb_from_yuv(frame).ravel().tolist())
     image: Image = pillow().merge("RGB", planes).convert("RGB", matrix)
     return image
 
 
-def _rgb_from_yuv(size: Size, full_range: bool) -> Array:
-    """For each colour, three factors and a constant. Video chooses its standard by the size."""
-    is_hd = size[0] >= 720 or size[1] >= 1280
-    red, green, blue = _BT709 if is_hd and not full_range else _BT601
+def standard_by_size(rows: int, columns: int, full_range: bool) -> bool:
+    """Whether video that names no standard is in BT.709, as high-definition video is by custom."""
+    return (rows >= 720 or columns >= 1280) and not full_range
+
+
+def _rgb_from_yuv(frame: Yuv420) -> Array:
+    """For each of red, green and blue: the factors of Y, U and V, and a constant."""
+    full_range, is_bt709 = frame.full_range, frame.is_bt709
+    if is_bt709 is None:
+        is_bt709 = standard_by_size(frame.y.shape[0], frame.y.shape[1], full_range)
+    red, green, blue = _BT709 if is_bt709 else _BT601
     black, spans = (0, (255, 255, 255)) if full_range else (16, (219, 224, 224))
     to_red, to_blue = 2 * (1 - red), 2 * (1 - blue)
     to_green = [1, -to_blue * blue / green, -to_red * red / green]

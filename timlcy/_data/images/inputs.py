@@ -107,14 +107,17 @@ def _write(image: Any, bgr: bool, preprocessing: Preprocessing, target: Array) -
         picture = plain(image, preprocessing.levels)
         full_size = picture.height, picture.width
     else:
-        frame = image if isinstance(image, Yuv420) else _checked_frame(image)
+        frame = checked_frame(image)
         return write_frame(frame, bgr, preprocessing, target)
     region = preprocessing.region((picture.height, picture.width))
     preprocessing.write(preprocessing.pixels(picture, region), target)
     return Framing(region, full_size)
 
 
-def _checked_frame(image: Any) -> NDArray[np.uint8]:
+def checked_frame(image: Any) -> NDArray[np.uint8] | Yuv420:
+    """A camera's frame as planes, or as (rows, columns, channels)."""
+    if isinstance(image, Yuv420):
+        return image
     if not isinstance(image, np.ndarray):
         hint = ". OpenCV gives None for a frame that it could not read" if image is None else ""
         raise ArgumentError(

@@ -63,6 +63,10 @@ class BoxesResult(Result):
         super().__init__(picture, [])
         self.boxes, self._classes, self._least_score = boxes, classes, least_score
 
+    def at_least(self, score: float) -> Result:
+        count = sum(found.score >= score for found in self.boxes)  # The best come first.
+        return BoxesResult(self.picture, self.boxes[:count], self._classes[:count], score)
+
     def to_dict(self, *, whole: bool = False) -> dict[str, Any]:
         return super().to_dict() | {"boxes": [found.to_dict() for found in self.boxes]}
 

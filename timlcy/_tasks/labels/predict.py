@@ -9,7 +9,7 @@ import numpy as np
 
 from timlcy._tasks import drawing
 from timlcy._tasks.decoder import Agreement, Pairs
-from timlcy._tasks.result import Ranking, Result, label_text
+from timlcy._tasks.result import Label, Ranking, Result, label_text
 from timlcy._tasks.scores import ScoresDecoder
 
 if TYPE_CHECKING:
@@ -27,6 +27,12 @@ class LabelsResult(Result):
         super().__init__(picture, ranking[:top])
         self._present = [(label, score) for label, score in ranking if score > PRESENT]
         self.labels = [label for label, _ in self._present]
+
+    @property
+    def verdict(self) -> tuple[Label, float]:
+        """All the labels that apply, as one name."""
+        scores = [score for _, score in self._present] or [1 - self.top[0][1]]
+        return ", ".join(sorted(map(str, self.labels))) or "no label", min(scores)
 
     def to_dict(self, *, whole: bool = False) -> dict[str, Any]:
         return super().to_dict() | {"labels": self.labels}

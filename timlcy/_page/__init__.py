@@ -1,0 +1,1 @@
+"""`timlcy serve`: one web page on which to watch a camera, collect examples and teach the board."""

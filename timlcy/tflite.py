@@ -220,7 +220,7 @@ class Interpreter:
         return index
 
 
-def _details(index: int, tensor: contents.Tensor, shape: Shape) -> dict[str, Any]:
+def _details(index: int, tensor: contents.TensorInfo, shape: Shape) -> dict[str, Any]:
     has_one = len(tensor.scales) == len(tensor.zero_points) == 1
     signature = tensor.signature if -1 in tensor.signature else shape
     return {

@@ -22,7 +22,10 @@ _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 def write(
     path: PathLike, kind: str, version: int, document: Any, tensors: Mapping[str, Source]
 ) -> None:
-    """`kind` is "model" or "checkpoint", each with versions of its own."""
+    """Writes a document and its tensors.
+
+    `kind` is "model" or "checkpoint", each with versions of its own.
+    """
     metadata, checksums = _metadata(kind, version, document), dict.fromkeys(tensors, 0)
     blank = _readable_header(path, metadata, tensors)
     with replacing(path) as file:
@@ -50,7 +53,7 @@ def _metadata(kind: str, version: int, document: Any) -> dict[str, str]:
 
 
 def _as_json(value: Any, **options: Any) -> bytes:
-    """UTF-8, in which only the stray bytes of a file's name are escaped."""
+    """Encodes a value as JSON in UTF-8. Only the undecodable bytes of a file's name are escaped."""
     return json.dumps(value, ensure_ascii=False, **options).encode(errors="backslashreplace")
 
 

@@ -11,6 +11,9 @@ _START = b"version https://git-lfs"
 
 
 def refuse_pointer(file: BinaryIO, path: PathLike, what: str) -> None:
-    """`file` is as `open` gave it, and stays so. `what` is its content, as in "an ONNX model"."""
+    """Raises FormatError if a newly opened file is a Git LFS pointer.
+
+    The file's position does not move. `what` names its content, as in "an ONNX model".
+    """
     if file.peek(len(_START)).startswith(_START):  # type: ignore[attr-defined]
         raise FormatError(f"{path} is a Git LFS pointer, not {what}. Run `git lfs pull`.")

@@ -12,6 +12,7 @@ from timlcy._model.task_table import RAW, TASKS
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError
 from timlcy._support.types import Shape
+from timlcy.layers._base import Effect
 from timlcy.layers._conv import Conv, Linear
 from timlcy.layers._cost import _Cost
 from timlcy.layers._layout import Gather, Slice
@@ -138,7 +139,7 @@ def _stands_for_all(graph: Graph, output: Output) -> bool:
 
 def _weighted_layers(graph: Graph, output: str) -> set[str]:
     names = graph.ancestors([output])
-    return {name for name in names if isinstance(graph[name].layer, Conv | Linear)}
+    return {name for name in names if graph[name].layer._effect is Effect.MULTIPLY}
 
 
 def _repeats(graph: Graph, first: str, second: str) -> bool:

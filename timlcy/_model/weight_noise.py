@@ -13,8 +13,7 @@ from timlcy._model.graph import Graph
 from timlcy._storage.narrow import as_int8, for_each_weight, row_blocks
 from timlcy._storage.store import Store
 from timlcy._support.types import Array
-from timlcy.layers._arithmetic import Scale
-from timlcy.layers._base import Node
+from timlcy.layers._base import Effect, Node
 from timlcy.layers._norm import BatchNorm
 
 # The noise, as a share of a layer's output, that is too much. In the MobileNets and YOLOX, which
@@ -32,7 +31,7 @@ def ruined_by_int8(graph: Graph, store: Store) -> set[str]:
             power, error = _after_weights(node, store, known)
             if error > _MOST_ERROR:
                 ruined.add(node.parameters["weight"])
-        elif isinstance(node.layer, BatchNorm | Scale):
+        elif node.layer._effect is Effect.AFFINE:
             power = _after_scaling(node, store, known)
         elif known:
             power = _after_joining(node, known)

@@ -108,7 +108,10 @@ def for_each_weight(by_channel: Array, weights: Source, rows: range, groups: int
 
 
 def as_int8(source: Source, name: str) -> Quantized:
-    """From -127 to 127, with a scale for each entry of the first axis; rounded as it is read."""
+    """Quantises weights to -127..127, with a scale for each entry of the first axis.
+
+    The values are rounded as they are read.
+    """
     largest = np.concatenate([np.abs(block).max(1) for _, block in row_blocks(source)])
     if not np.isfinite(largest).all():
         raise ArgumentError(f"{name!r} holds values that are not finite, which int8 cannot hold")
@@ -117,7 +120,7 @@ def as_int8(source: Source, name: str) -> Quantized:
 
 
 def by_rows(source: Source, name: str, symmetric: bool) -> Quantized:
-    """As a convolution's kernels need its weights. Those that are so already stay as they are."""
+    """The weights as int8 with a scale for each row, as a convolution's kernels need them."""
     if isinstance(source, Quantized):
         has_wrong_zeros = symmetric and source.zero_points.any()
         if source.is_by_row and not has_wrong_zeros:

@@ -61,7 +61,10 @@ def to_disk(source: Source) -> InFile:
 
 
 def _start_another() -> None:
-    """Parent and child both still read the old file, so neither may write to it again."""
+    """Makes the next spill open a new file, after a fork.
+
+    Parent and child both still read the old file, so neither may write to it again.
+    """
     global _current, _lock
     _current, _lock = None, threading.Lock()
 

@@ -15,7 +15,10 @@ from timlcy._support.types import Array
 
 
 class Store:
-    """Sources by name. `version` counts changes, by which packed copies know that they are old."""
+    """A model's parameters, by name.
+
+    `version` counts the changes, so that a packed copy can tell that it is out of date.
+    """
 
     def __init__(self) -> None:
         self.sources: dict[str, Source] = {}
@@ -38,7 +41,7 @@ class Store:
         self.mark_changed([name])
 
     def assign(self, values: Mapping[str, Source | Array]) -> None:
-        """Take values from the user. Once none is left to be drawn at random, it is trained."""
+        """Takes values from the user. The model counts as trained once none is random."""
         for name, value in values.items():
             self[name] = value
         self.untrained = self.untrained and any(

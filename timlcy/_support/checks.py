@@ -35,7 +35,7 @@ def integers(what: str, values: Any, least: int = 1, most: int = 2**31 - 1) -> t
 
 
 def _as_float(value: Any) -> float:
-    """NaN, which lies in no range, for what is not a real number that a float can hold."""
+    """Converts a real number to float. Anything else becomes NaN, which fails every range check."""
     try:
         return float(value) if isinstance(value, Real) else math.nan
     except OverflowError:

@@ -12,7 +12,7 @@ log = logging.getLogger("timlcy")
 
 
 def _escape(record: logging.LogRecord) -> bool:
-    """Where a program has no handler of its own, warnings go straight to the terminal."""
+    """Escapes control characters in a warning, which may go straight to the terminal."""
     if not (message := record.getMessage()).isprintable():
         record.msg, record.args = printable(message), ()
     return True
@@ -27,7 +27,7 @@ def _warnings_given(folder: str) -> set[str]:
 
 
 def warn_once_a_folder(message: str, path: str, *arguments: object) -> None:
-    """For what is likely true of a file's neighbours too. The path fills the first `%s`."""
+    """Warns about a file, once for each folder and message. The path fills the first `%s`."""
     given = _warnings_given(os.path.dirname(path))
     if message not in given:
         given.add(message)

@@ -52,7 +52,7 @@ def _figure(path: PathLike, width: float, height: float) -> Iterator[Any]:
 
 
 def _as_text(name: str, longest: int = _LONGEST_NAME) -> str:
-    """Short, never taken for mathematics, and free of what an SVG file cannot hold."""
+    """Makes a name safe for a chart: short, never read as mathematics, and valid in an SVG file."""
     name = printable(name)
     short = name if len(name) <= longest else name[: longest - 1] + "…"
     return short.replace("$", r"\$")
@@ -65,7 +65,7 @@ def history(
     val_accuracy: Sequence[float | None],
     path: PathLike,
 ) -> None:
-    """Each has an entry for each of the epochs with these `numbers`."""
+    """Plots losses and scores against the epochs with these `numbers`."""
     validated = any(value is not None for value in val_accuracy)
     with _figure(path, 9 if validated else 5, 3.6) as figure:
         charts = figure.subplots(1, 1 + validated, squeeze=False)[0]
@@ -127,7 +127,7 @@ def precision_and_recall(
 
 
 def pool(placements: Sequence[tuple[str, int, int, int, int]], title: str, path: PathLike) -> None:
-    """Each buffer as a block: across, the steps in which it lives; upwards, its bytes."""
+    """Draws each buffer as a block, as wide as its lifetime and as high as its bytes."""
     top = max((offset + size for _, offset, size, _, _ in placements), default=1)
     steps = max((last + 1 for *_, last in placements), default=1)
     unit, name = (2**20, "MiB") if top >= 2**21 else (2**10, "KiB")

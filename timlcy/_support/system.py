@@ -25,7 +25,7 @@ _QUOTA = {1: ("cpu.cfs_quota_us", "cpu.cfs_period_us"), 2: ("cpu.max",)}
 
 
 def available_memory() -> int:
-    """Bytes that can still be used. Linux promises more, and kills on first use."""
+    """The bytes that can still be used. Linux grants more, but kills on their first use."""
     bounds = [ADDRESS_SPACE]
     with suppress(OSError, KeyError):
         info = _fields("/proc/meminfo")

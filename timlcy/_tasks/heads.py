@@ -8,13 +8,12 @@ from timlcy._model.graph import Graph
 from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model
 from timlcy._model.outputs import Output
-from timlcy.layers import Conv, Dropout, GlobalAveragePool, Layer, Linear
-from timlcy.layers._base import Node
-from timlcy.layers._layout import _Reshaping
+from timlcy.layers import Dropout, GlobalAveragePool, Layer, Linear
+from timlcy.layers._base import Effect, Node
 
 
 def weighted_layers(graph: Graph) -> list[str]:
-    return [node.name for node in graph.nodes.values() if isinstance(node.layer, Conv | Linear)]
+    return [node.name for node in graph.nodes.values() if node.layer._effect is Effect.MULTIPLY]
 
 
 def _variable(graph: Graph) -> set[str]:
@@ -31,7 +30,7 @@ def old_head(model: Model, output: Output) -> Node | None:
     graph = model.graph
     variable = _variable(graph)
     node = graph[output.name]
-    while not isinstance(node.layer, Conv | Linear):
+    while node.layer._effect is not Effect.MULTIPLY:
         sources = variable.intersection(node.inputs)
         if len(sources) != 1:
             return None
@@ -42,7 +41,7 @@ def old_head(model: Model, output: Output) -> Node | None:
 def _cut(model: Model, last: str) -> Graph:
     """The graph up to this layer, less any dropout or flattening that served the old head."""
     graph = model.graph
-    while isinstance(graph[last].layer, Dropout | _Reshaping):
+    while graph[last].layer._effect is Effect.RESHAPE:
         last = graph[last].inputs[0]
     return graph.rebuilt(outputs=[last])
 

@@ -36,7 +36,7 @@ class DamagedImageError(DataError):
 
 
 class Listed(str):
-    """A path that led to a file when the data was opened. If that is gone, data is being lost."""
+    """The path of an image that existed when the data was opened. If it goes, the job stops."""
 
     __slots__ = ()
 
@@ -127,7 +127,7 @@ def _check_memory(size: int) -> None:
 
 @contextmanager
 def decoding(name: str) -> Iterator[None]:
-    """Gives whatever goes wrong with an image the error that fits it."""
+    """Turns whatever goes wrong with an image in the block into one of timlcy's errors."""
     library = pillow()
     try:
         yield

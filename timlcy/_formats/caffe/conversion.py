@@ -45,7 +45,7 @@ def converts(
 
 
 class Blocked(Exception):
-    """A bottom comes from a layer that was refused, so nothing more can be learnt here."""
+    """Raised when a bottom comes from a refused layer, so that this layer cannot be checked."""
 
 
 class MixesSamples(Exception):
@@ -91,7 +91,10 @@ class Net:
 
 
 class Conversion:
-    """One layer. Converters refuse settings before they look at a bottom, which may be unknown."""
+    """The state of converting one Caffe layer.
+
+    Converters refuse settings before they look at a bottom, which may be unknown.
+    """
 
     def __init__(self, net: Net, definition: Message) -> None:
         self.net, self.definition = net, definition
@@ -250,6 +253,9 @@ class Conversion:
 
 
 def _essential(shape: Shape) -> Shape:
-    """Old files give every blob four axes, and converters put a vector on any of them."""
+    """A blob's shape without the axes of size 1 that only pad it.
+
+    Old files give every blob four axes, and converters put a vector on any of them.
+    """
     longer = tuple(size for size in shape if size != 1)
     return longer if len(longer) < 2 else shape[shape.index(longer[0]) :]

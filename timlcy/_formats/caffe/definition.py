@@ -13,7 +13,10 @@ PHASES = ("TRAIN", "TEST")
 
 
 def layers_in(net: Message, phase: str, state: Message, kinds: Iterable[str]) -> list[Message]:
-    """`state` is a solver's level and stages. `kinds` spell the types that V1 has in capitals."""
+    """The layers of a net that run in one phase.
+
+    `state` is a solver's level and stages. `kinds` spell the types that V1 has in capitals.
+    """
     spellings = {kind.upper(): kind for kind in kinds} | {"SOFTMAXLOSS": "SoftmaxWithLoss"}
     layers = net.blocks("layer") + [_upgraded(old, spellings) for old in net.blocks("layers")]
     if not layers:

@@ -76,7 +76,10 @@ class Importer:
         constants: inputs.Constants,
         training_state: Message | None = None,
     ) -> None:
-        """With a `training_state` the net is read in its train phase, for a solver."""
+        """Prepares to import a net.
+
+        With a `training_state` the net is read in its train phase, for a solver.
+        """
         self._path, self._definition, self._constants = path, definition, constants
         self._training = training_state is not None
         with within(path):

@@ -131,7 +131,7 @@ class InputTop(NamedTuple):
         )
 
     def _channels(self) -> int | None:
-        """Where the layer settles them, whatever the images have."""
+        """The count of channels, if the data layer fixes it whatever the images have."""
         transform = self._transform
         if self.kind == "ImageData":
             return 3 if self.is_bgr else 1

@@ -22,7 +22,7 @@ _IDLE_ARGUMENTS = {"num_classes", "in_chans", "drop_rate", "drop_path_rate", "dr
 
 
 def read(name: str, input_shape: Shape | None) -> Model:
-    """`name` is hf-hub:OWNER/MODEL, a folder, or the weights in one."""
+    """Opens a timm model. `name` is hf-hub:OWNER/MODEL, a folder, or the weights in one."""
     path, config = _parsed(name, download.CONFIG, _read_config)
     try:
         build = _architecture(config, name)  # Before the weights are fetched.

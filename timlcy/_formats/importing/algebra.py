@@ -49,7 +49,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 
 
 def function(draft: Draft, name: str, x: Value, *constants: float) -> Value:
-    """One of `elementwise.FUNCTIONS`."""
+    """Applies one of `elementwise.FUNCTIONS` to x."""
     if isinstance(x, Known) and name in _FUNCTIONS:
         reserve(x.shape)
         return known(_FUNCTIONS[name](x.array, *constants), x.dtype)
@@ -82,7 +82,7 @@ def gelu_by_tanh(draft: Draft, x: Value) -> Value:
 
 
 def binary(draft: Draft, operation: str, a: Value, b: Value) -> Value:
-    """One of `elementwise.OPERATIONS`."""
+    """Applies one of `elementwise.OPERATIONS` to a and b."""
     dtype = np.dtype(bool) if operation in ("greater", "equal") else a.dtype
     if isinstance(a, Known) and isinstance(b, Known) and operation in _OPERATIONS:
         reserve(np.broadcast_shapes(a.shape, b.shape))
@@ -156,7 +156,7 @@ def _is_function(draft: Draft, x: Computed, name: str) -> bool:
 
 
 def _as_affine(draft: Draft, x: Computed) -> tuple[Computed, float, float]:
-    """(source, scale, shift) that give x."""
+    """Writes x as source * scale + shift, and returns those three."""
     if _is_function(draft, x, "affine"):
         return draft.source_of(x), draft.layer_of(x).a, draft.layer_of(x).b
     return x, 1, 0
@@ -173,7 +173,7 @@ def _relu6_of_shifted(draft: Draft, y: Computed) -> Computed | None:
 
 
 def _softmax(draft: Draft, powers: Computed, total: Computed) -> Computed | None:
-    """Their quotient, where it is a softmax spelled out. Training must not take it for logits."""
+    """A Softmax layer for a / b, if that spells one out. Training takes a quotient for logits."""
     axis = _reduced_axis(draft, total, "sum", powers)
     if axis is None or not _is_function(draft, powers, "exp"):
         return None
@@ -194,7 +194,7 @@ def _reduced_axis(draft: Draft, y: Computed, operation: str, x: Computed) -> int
 
 
 def _gated(draft: Draft, signal: Computed, gate: Computed) -> Value | None:
-    """Their product, where it is a multiple of SiLU, HardSwish or GELU spelled out."""
+    """One layer for a product that spells out a multiple of SiLU, HardSwish or GELU, or None."""
     source, factor, offset = _as_affine(draft, signal)
     for x, share in [(signal, 1.0)] if offset else [(signal, 1.0), (source, factor)]:
         if found := _activation_by(draft, x, gate):

@@ -31,7 +31,10 @@ class DeclaredInput(NamedTuple):
         return f"{self.name!r} {shape}"
 
     def values(self, given: ArrayLike, image: DeclaredInput, samples: int) -> Array:
-        """In this input's shape and type, beside that many images. One sample's are repeated."""
+        """Fits a constant to this input's shape and type.
+
+        One sample's values are repeated for each of `samples` images.
+        """
         values = self._typed(given)
         if self.shape is None:
             return values
@@ -107,7 +110,7 @@ def several(inputs: Sequence[DeclaredInput]) -> str:
 
 
 def how_to_fix(inputs: Sequence[DeclaredInput]) -> str:
-    """Advice for what `unfixed` returned."""
+    """Says how to give constants for the inputs that `unfixed` returned."""
     image, *further = inputs[:5]
     entries = ", ".join(f"{entry.name!r}: [{entry._example()}]" for entry in further)
     flags = (f"--constant {shlex.quote(f'{entry.name}={entry._example()}')}" for entry in further)

@@ -19,7 +19,7 @@ def spill_if_large(store: Store) -> None:
 
 @contextmanager
 def importing(path: PathLike) -> Iterator[None]:
-    """Running out of memory in here blames this file."""
+    """Turns a MemoryError in the block into an error that names this file."""
     try:
         yield
     except Error:

@@ -20,7 +20,7 @@ _FAR = 2**31 - 1  # No axis is longer.
 
 
 def reshape(draft: Draft, x: Value, sizes: Sequence[int]) -> Value:
-    """In `sizes`, 0 keeps the size at that place and -1 takes the rest."""
+    """Reshapes x. In `sizes`, 0 keeps the size at that place and -1 takes the rest."""
     layer = Reshape(sizes)
     shape = layer._shape(x.shape)
     if isinstance(x, Known):

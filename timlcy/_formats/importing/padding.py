@@ -9,7 +9,7 @@ from timlcy._primitives.window import Window
 
 
 def shared_out(totals: Sequence[int], more_after: bool = True) -> tuple[int, int, int, int]:
-    """(top, left, bottom, right) from the padding of the rows and of the columns."""
+    """Splits the total padding of the rows and of the columns into (top, left, bottom, right)."""
     rows, columns = (max(total, 0) for total in totals)
     top, left = ((total + (not more_after)) // 2 for total in (rows, columns))
     return top, left, rows - top, columns - left

@@ -14,7 +14,7 @@ from timlcy.layers._layout import Identity
 
 
 def offset_of(dtype: DTypeLike) -> int:
-    """What is taken from a file's 8-bit numbers to make them int8."""
+    """The number to subtract from a file's 8-bit values to make them int8."""
     return 128 if np.dtype(dtype) == np.uint8 else 0
 
 

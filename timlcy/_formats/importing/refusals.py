@@ -37,7 +37,7 @@ class Refusal(NamedTuple):
 
 
 class Refusals:
-    """An importer goes on past what it refuses, so that the user learns all of it at once."""
+    """Gathers what an importer refuses, so that the user learns all of it from one error."""
 
     def __init__(self) -> None:
         self._groups: dict[tuple[str, str], list[Refusal]] = {}

@@ -116,7 +116,10 @@ class Known:
 
 
 def _transposed(span: Span, shape: Shape, axes: Shape) -> Span | None:
-    """It reads whole rows. If the first axis moves, that is all of them, so they must be few."""
+    """A reader of the transposed tensor, or None if it would read too much at once.
+
+    It reads whole rows, and the whole tensor if the first axis moves.
+    """
     stays = axes[:1] == (0,)
     sizes = (-1, *shape[1:]) if stays else shape
     row = math.prod(shape[stays:])
@@ -158,7 +161,7 @@ def require_known(value: Value, what: str) -> Known:
 
 
 def numbers(value: Numbers, what: str) -> list[Any]:
-    """As Python's numbers, which hold 2**63 - 1 on any machine."""
+    """A constant's values as Python's numbers, which hold 2**63 - 1 on any machine."""
     if not isinstance(value, Value):
         return list(value) if isinstance(value, Sequence) else [value]
     constant = require_known(value, what)

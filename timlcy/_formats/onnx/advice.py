@@ -25,7 +25,7 @@ _ADVICE = {
 
 
 def advice_for(kind: str, cause: str) -> str:
-    """Nothing for a cause that ends in advice of its own."""
+    """The way out of a refusal, or "" if its cause already ends in advice."""
     if "; " in cause and "not supported" not in cause:
         return ""
     if kind in OPERATORS and "indices must be known" in cause:

@@ -77,9 +77,12 @@ class OnnxFile:
     def model(
         self, input_shape: Shape | None, constants: inputs.Constants, samples: int | None = None
     ) -> Model:
-        """`samples` replaces the input's first size. The constants are then taken as they are."""
+        """Imports the model.
+
+        `samples` replaces the input's first size. The constants are then taken as they are.
+        """
         with memory.importing(self.name), blaming(self.name):
-            work = _Import(self.message, self.folder, input_shape, constants, samples)
+            work = _OnnxImport(self.message, self.folder, input_shape, constants, samples)
             model = work.model()
             for path, stamp in self._stamps.items():
                 if content_stamp(path) != stamp:
@@ -97,7 +100,7 @@ def _external_files(graph: Any) -> set[str]:
     return {os.fsdecode(entry.value) for entry in entries if entry.key == b"location"}
 
 
-class _Import:
+class _OnnxImport:
     def __init__(
         self,
         message: Any,

@@ -28,7 +28,7 @@ KEY = b"timlcy"
 
 
 def describe(model: Model, labels: Mapping[str, str]) -> bytes:
-    """`labels` gives each parameter's name in the file."""
+    """The note for a model, as JSON. `labels` gives each parameter's name in the file."""
     layer, graph = model.input, model.graph
     costs = {
         node.name: [type(node.layer).__name__, node.layer.weight]

@@ -38,7 +38,10 @@ class _NoLayers(OnnxDraft):
 
 
 class Tail:
-    """`inputs` names what it takes from the network and from the caller."""
+    """The last nodes of a graph.
+
+    `inputs` names what it takes from the network and from the caller.
+    """
 
     def __init__(self, model: Any, nodes: Sequence[Any], inputs: list[bytes], folder: str) -> None:
         self.inputs, self._folder = inputs, folder

@@ -31,7 +31,10 @@ def working_type(data_type: int | str) -> np.dtype[Any]:
 
 
 def constant(tensor: Any, folder: str) -> Known:
-    """`folder` is the model's, where its external data must lie."""
+    """A tensor of the file as a constant.
+
+    `folder` is the model's, where its external data must lie.
+    """
     dtype = working_type(tensor.data_type)
     value = Known(tensor.dims, dtype, lambda: _decode(tensor, folder).astype(dtype, copy=False))
     value.name, value.is_float16 = text(tensor.name), tensor.data_type == schema.FLOAT16

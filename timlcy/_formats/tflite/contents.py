@@ -21,7 +21,7 @@ _VERSION = 3
 _ENTRY_BYTES = 2**20
 
 
-class Tensor(NamedTuple):
+class TensorInfo(NamedTuple):
     name: str
     shape: Shape
     signature: Shape  # The shape with -1 for each free axis.
@@ -42,7 +42,7 @@ class Operation(NamedTuple):
 
 
 class Subgraph(NamedTuple):
-    tensors: list[Tensor]
+    tensors: list[TensorInfo]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     operations: list[Operation]
@@ -69,7 +69,7 @@ class Contents:
         self._buffers, self._tables = self.root.tables(4), self.root.tables(2)
         self._subgraphs: dict[int, Subgraph] = {}
 
-    def ends(self) -> tuple[list[tuple[int, Tensor]], list[tuple[int, Tensor]]]:
+    def ends(self) -> tuple[list[tuple[int, TensorInfo]], list[tuple[int, TensorInfo]]]:
         """The inputs and the outputs, each with its index, and none of what lies between."""
         main = self._tables[0]
         tensors = main.tables(0)
@@ -167,7 +167,7 @@ def _kind(code: Table) -> str:
     return f"custom {name}" if name in schema.BUILTINS else name
 
 
-def _tensor(table: Table) -> Tensor:
+def _tensor(table: Table) -> TensorInfo:
     shape, quantization = table.ints(0), table.table(4)
     check_size(shape, 0)
     scales, zero_points, axis, objection = np.empty(0, np.float32), np.empty(0, np.int64), 0, ""
@@ -180,7 +180,7 @@ def _tensor(table: Table) -> Tensor:
         objection = "it keeps a state from one run to the next"
     if table.number(10, UINT):
         objection = "its values lie in another file"
-    return Tensor(
+    return TensorInfo(
         table.text(3),
         shape,
         table.ints(7) or shape,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from timlcy._formats.importing.draft import Draft
-from timlcy._formats.tflite.contents import Contents, Tensor
+from timlcy._formats.tflite.contents import Contents, TensorInfo
 
 if TYPE_CHECKING:
     from timlcy._formats.tflite.operators.detection import EmbeddedNms
@@ -17,6 +17,6 @@ class LiteDraft(Draft):
         self.contents = contents
         # SAME padding and the sizes that converters write out hold for one input size.
         self.fix_input_size()
-        self.inputs: list[Tensor | None] = []
-        self.outputs: list[Tensor] = []
+        self.inputs: list[TensorInfo | None] = []
+        self.outputs: list[TensorInfo] = []
         self.nms: EmbeddedNms | None = None

@@ -13,10 +13,10 @@ from timlcy._formats.importing.quantized import quantization_of
 from timlcy._formats.importing.values import Computed, Value, known
 from timlcy._formats.tflite import metadata, selection, tensors
 from timlcy._formats.tflite.advice import advice_for
-from timlcy._formats.tflite.contents import Contents, Tensor, opened
+from timlcy._formats.tflite.contents import Contents, TensorInfo, opened
 from timlcy._formats.tflite.draft import LiteDraft
 from timlcy._formats.tflite.file import ModelFile
-from timlcy._formats.tflite.operators.table import Complex, Listed
+from timlcy._formats.tflite.operators.table import Complex, PostProcessOutput
 from timlcy._formats.tflite.translate import Translator
 from timlcy._model import pixels
 from timlcy._model.channels_first import channels_first
@@ -39,16 +39,16 @@ def read(
     """Imports a model. `samples` replaces the input's first size."""
     file = path if isinstance(path, ModelFile) else ModelFile(path)
     with memory.importing(file.name), opened(file) as contents:
-        return _Import(contents, input_shape, constants or {}, samples).model()
+        return _LiteImport(contents, input_shape, constants or {}, samples).model()
 
 
 def tensor_shapes(file: ModelFile, shape: Shape, constants: inputs.Constants) -> dict[int, Shape]:
     """The shapes of the tensors that are computed from an input of this shape, by index."""
     with memory.importing(file.name), opened(file) as contents:
-        return _Import(contents, shape[1:], constants, shape[0]).tensor_shapes()
+        return _LiteImport(contents, shape[1:], constants, shape[0]).tensor_shapes()
 
 
-def declared_inputs(given: Sequence[Tensor]) -> list[inputs.DeclaredInput]:
+def declared_inputs(given: Sequence[TensorInfo]) -> list[inputs.DeclaredInput]:
     """Describes the inputs, and gives each a unique name, which a file need not do."""
     declared: dict[str, inputs.DeclaredInput] = {}
     for tensor in given:
@@ -75,7 +75,7 @@ def _add_output(draft: LiteDraft, value: Value, name: str) -> None:
     draft.names[y.name] = name
 
 
-class _Import:
+class _LiteImport:
     def __init__(
         self,
         contents: Contents,
@@ -132,7 +132,8 @@ class _Import:
         model = assemble(draft, changes)
         if draft.nms:
             order = [
-                y.role if isinstance(y, Listed) else places.index(i) for i, y in enumerate(results)
+                y.role if isinstance(y, PostProcessOutput) else places.index(i)
+                for i, y in enumerate(results)
             ]
             draft.nms.attach(model, order)
         elif self.cut:
@@ -180,7 +181,7 @@ class _Import:
             name = self.graph.tensors[index].name or "output"
             if isinstance(value, Complex):
                 raise UnsupportedError(f"output {name!r} is complex. Give its magnitude.")
-            if not isinstance(value, Listed):
+            if not isinstance(value, PostProcessOutput):
                 places.append(place)
                 _add_output(draft, value, name)
         return places

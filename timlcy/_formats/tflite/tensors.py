@@ -10,7 +10,7 @@ import numpy as np
 
 from timlcy._formats.importing.quantized import dequantized, quantization_of
 from timlcy._formats.importing.values import Known, known, reserve
-from timlcy._formats.tflite.contents import Contents, Tensor
+from timlcy._formats.tflite.contents import Contents, TensorInfo
 from timlcy._formats.tflite.flatbuffer import BYTE, INT, Table
 from timlcy._primitives.quantization import Quantization
 from timlcy._support.errors import FormatError, UnsupportedError
@@ -22,7 +22,7 @@ _PLAIN = {
 }
 
 
-def stored_type(tensor: Tensor) -> np.dtype[Any]:
+def stored_type(tensor: TensorInfo) -> np.dtype[Any]:
     if tensor.objection:
         raise UnsupportedError(f"tensor {tensor.name!r}: {tensor.objection}")
     if tensor.type not in (*_PLAIN, "int4"):
@@ -30,18 +30,18 @@ def stored_type(tensor: Tensor) -> np.dtype[Any]:
     return np.dtype("int8" if tensor.type == "int4" else tensor.type)
 
 
-def has_scale(tensor: Tensor) -> bool:
+def has_scale(tensor: TensorInfo) -> bool:
     """Whether it is quantised. Converters also leave scales on floats, and 0 on plain integers."""
     return "int" in tensor.type and bool(tensor.scales.any())
 
 
-def working_type(tensor: Tensor) -> np.dtype[Any]:
+def working_type(tensor: TensorInfo) -> np.dtype[Any]:
     """The type in the draft, where quantised integers are the real numbers that they stand for."""
     stored = stored_type(tensor)
     return np.dtype(np.float32) if stored.kind == "f" or has_scale(tensor) else stored
 
 
-def quantization(tensor: Tensor) -> Quantization | None:
+def quantization(tensor: TensorInfo) -> Quantization | None:
     """The quantisation of a computed tensor, or None if it has none."""
     if not has_scale(tensor):
         return None
@@ -52,7 +52,7 @@ def quantization(tensor: Tensor) -> Quantization | None:
     return quantization_of(float(tensor.scales[0]), int(tensor.zero_points[:1].sum()), tensor.type)
 
 
-def real(stored: Known, tensor: Tensor) -> Known:
+def real(stored: Known, tensor: TensorInfo) -> Known:
     if not has_scale(tensor):
         return stored
     zero_points = tensor.zero_points if tensor.zero_points.any() else 0
@@ -60,7 +60,7 @@ def real(stored: Known, tensor: Tensor) -> Known:
     return dequantized(stored, tensor.scales, zero_points, tensor.axis * (len(stored.shape) > 1))
 
 
-def constant(contents: Contents, tensor: Tensor) -> Known | None:
+def constant(contents: Contents, tensor: TensorInfo) -> Known | None:
     """A tensor's stored values, not yet dequantised, or None if it is no constant."""
     size, count = contents.extent(tensor.buffer)[1], math.prod(tensor.shape)
     if not size and count:
@@ -90,7 +90,7 @@ def constant(contents: Contents, tensor: Tensor) -> Known | None:
     return value
 
 
-def short_name(tensor: Tensor) -> str:
+def short_name(tensor: TensorInfo) -> str:
     """The first of the names that a converter joined when it fused operators."""
     return tensor.name.partition(";")[0][-200:]
 
@@ -101,7 +101,7 @@ def _nibbles(pairs: Array) -> Array:
 
 
 def _densified(
-    tensor: Tensor, sparsity: Table, span: Callable[[int, int], Array], count: int
+    tensor: TensorInfo, sparsity: Table, span: Callable[[int, int], Array], count: int
 ) -> Array:
     """Expands a sparse tensor.
 

@@ -19,10 +19,10 @@ from timlcy._formats.importing.values import Computed, Known, known
 from timlcy._formats.importing.walk import Walk, any_missing
 from timlcy._formats.tflite import tensors
 from timlcy._formats.tflite.advice import advice_for, why_unknown
-from timlcy._formats.tflite.contents import Operation, Subgraph, Tensor
+from timlcy._formats.tflite.contents import Operation, Subgraph, TensorInfo
 from timlcy._formats.tflite.draft import LiteDraft
 from timlcy._formats.tflite.operators import OPERATORS
-from timlcy._formats.tflite.operators.table import Listed
+from timlcy._formats.tflite.operators.table import PostProcessOutput
 from timlcy._support.errors import FormatError, UnsupportedError
 
 _DISCONTINUOUS = {"FLOOR", "CEIL", "ROUND", "CAST", "EQUAL", "NOT_EQUAL"}
@@ -79,7 +79,7 @@ class Translator:
         inputs = [self._value(graph, i, values) if i >= 0 else None for i in operation.inputs]
         if any_missing(inputs):
             return None
-        if any(isinstance(value, Listed) for value in inputs):
+        if any(isinstance(value, PostProcessOutput) for value in inputs):
             if kind not in ("QUANTIZE", "DEQUANTIZE"):
                 raise UnsupportedError("it comes after the detector's post-processing")
             return inputs
@@ -92,7 +92,7 @@ class Translator:
         results = zip(operator(draft, inputs, operation.options), draft.outputs, strict=True)
         return [self._as_declared(value, tensor, source) for value, tensor in results]
 
-    def _as_declared(self, value: Any, tensor: Tensor, source: Tensor | None) -> Any:
+    def _as_declared(self, value: Any, tensor: TensorInfo, source: TensorInfo | None) -> Any:
         """Gives a result its tensor's type and scale. `source` is a tensor that was only moved."""
         if not isinstance(value, Known | Computed):
             return value
@@ -110,7 +110,7 @@ class Translator:
             return self._requantized(value, tensor)
         return rounded(self._draft, value, new)
 
-    def _requantized(self, value: Known, tensor: Tensor) -> Known:
+    def _requantized(self, value: Known, tensor: TensorInfo) -> Known:
         along = [-1 if axis == tensor.axis else 1 for axis in range(len(value.shape))]
         scales, zeros = (
             part.reshape(along) if len(part) > 1 else part.sum()

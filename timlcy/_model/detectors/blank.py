@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from timlcy._model.arithmetic import computed, per_channel
-from timlcy.layers._conv import Conv, Linear
+from timlcy.layers._base import Effect
 
 if TYPE_CHECKING:
     from timlcy._model.graph import Graph
@@ -40,11 +40,11 @@ def blank_outputs(graph: Graph, store: Store) -> list[Floats]:
 
 
 def _needs(node: Node) -> tuple[str, ...]:
-    return () if isinstance(node.layer, Conv | Linear) else node.inputs
+    return () if node.layer._effect is Effect.MULTIPLY else node.inputs
 
 
 def _blank(store: Store, node: Node, inputs: list[Array]) -> Array:
-    if isinstance(node.layer, Conv | Linear):
+    if node.layer._effect is Effect.MULTIPLY:
         return per_channel(store, node, "bias")
     y = computed(store, node, inputs)
     # Layers of other kinds belong to the trunk.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from timlcy.layers._activation import Sigmoid
-from timlcy.layers._layout import Concat, Gather, Slice, Transpose, _Reshaping
+from timlcy.layers._base import Effect
 
 if TYPE_CHECKING:
     from timlcy._model.detectors.box_format import BoxFormat, Columns
@@ -110,7 +110,7 @@ def crushing_scores(form: BoxFormat, graph: Graph) -> set[str]:
     """
     carriers: set[str] = set()
     for node in graph.nodes.values():
-        moves = isinstance(node.layer, Concat | Gather | Slice | Transpose | _Reshaping)
+        moves = node.layer._effect in (Effect.MOVE, Effect.RESHAPE)
         if isinstance(node.layer, Sigmoid) or (moves and carriers.intersection(node.inputs)):
             carriers.add(node.name)
     crushing, pending = set(), [graph.outputs[level.scores.output] for level in form.levels]

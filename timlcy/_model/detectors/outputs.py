@@ -18,11 +18,9 @@ from timlcy._model.detectors.blank import blank_outputs
 from timlcy._model.detectors.box_format import Columns
 from timlcy._model.graph import Graph
 from timlcy._support.types import Array, Floats, Shape
-from timlcy.layers._activation import Function, Sigmoid, _Activation
+from timlcy.layers._activation import Function, Sigmoid
 from timlcy.layers._arithmetic import _Combination
-from timlcy.layers._base import Node
-from timlcy.layers._conv import Conv, Linear
-from timlcy.layers._cost import Softmax
+from timlcy.layers._base import Effect, Node
 
 if TYPE_CHECKING:
     from timlcy._storage.store import Store
@@ -123,7 +121,7 @@ class Outputs:
         """The layers between the last weights and this output, the last first."""
         tail, wanted = [], {self.graph.outputs[columns.output]}
         for node in reversed(self.graph.nodes.values()):
-            if node.name in wanted and not isinstance(node.layer, Conv | Linear):
+            if node.name in wanted and node.layer._effect is not Effect.MULTIPLY:
                 tail.append(node)
                 wanted.update(node.inputs)
         return tail
@@ -140,7 +138,9 @@ class Outputs:
         tail = self.tail(columns)
         names = {self.graph.outputs[columns.output], *(name for n in tail for name in n.inputs)}
         maps = [self.graph[name].shape for name in names - {node.name for node in tail}]
-        computes = any(isinstance(n.layer, _Combination | _Activation | Softmax) for n in tail)
+        computes = any(
+            n.layer._effect in (Effect.COMBINE, Effect.ELEMENTWISE, Effect.NORMALISE) for n in tail
+        )
         return not computes and any(math.prod(shape[2:]) > 1 for shape in maps)
 
     def sigmoids(self, columns: Columns) -> int:

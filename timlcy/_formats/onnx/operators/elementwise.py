@@ -78,7 +78,10 @@ _LOGIC: dict[str, Binary] = {
 
 
 def _with_legacy_broadcast(combine: Binary) -> Callable[..., Value]:
-    """Before opset 7, `axis` said where in the first operand the second one's axes begin."""
+    """Aligns the second operand as old opsets did.
+
+    Before opset 7, `axis` said where in the first operand the second one's axes begin.
+    """
 
     def translate(
         draft: OnnxDraft, a: Value, b: Value, /, *, broadcast: int = 0, axis: int | None = None

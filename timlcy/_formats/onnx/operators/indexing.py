@@ -103,7 +103,7 @@ def scatter_elements(
 
 @operator("Compress", integers=True)
 def compress(draft: Draft, x: Value, condition: Value, /, *, axis: int | None = None) -> Value:
-    """Part of tf2onnx's symmetric padding."""
+    """Keeps the entries where a known condition holds. tf2onnx uses it for symmetric padding."""
     reserve(condition.shape, 64)
     kept = np.flatnonzero(require_known(condition, "condition").array)
     return take(draft, reshape(draft, x, [-1]) if axis is None else x, kept, axis or 0)
@@ -113,7 +113,7 @@ def compress(draft: Draft, x: Value, condition: Value, /, *, axis: int | None = 
 def reverse_sequence(
     draft: Draft, x: Value, lengths: Value, /, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Value:
-    """How tf2onnx writes tf.reverse, as from RGB to BGR."""
+    """Reverses a whole axis. tf2onnx writes tf.reverse so, as from RGB to BGR."""
     if set(ints(lengths, "sequence_lens")) != {x.shape[time_axis]}:
         raise UnsupportedError("it reverses only parts of an axis")
     if isinstance(x, Computed):

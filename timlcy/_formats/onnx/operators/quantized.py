@@ -90,7 +90,7 @@ def _takes_coded(*names: str, **allowed: Any) -> Callable[[Callable[..., Any]], 
 def _one_quantization(
     scale: Value, zero: Value | None, dtype: np.dtype[Any]
 ) -> Quantization | None:
-    """If the whole tensor has one scale and zero point, of 8 bits."""
+    """The tensor's quantisation, if it has 8 bits and one scale and zero point for the whole."""
     given = [value for value in (scale, zero) if value is not None]
     if dtype.itemsize > 1 or not all(isinstance(v, Known) and v.size == 1 for v in given):
         return None
@@ -180,7 +180,10 @@ def _enter_like(name: str, kind: str, translate: Callable[..., Value], *more: st
 
 
 def _in_8_bits(kind: str, operands: int) -> Callable[..., Value]:
-    """Each operand comes with its scale and zero point, and then come the result's."""
+    """The translation of a float operator's quantised form.
+
+    Each operand comes with its scale and zero point, and then come the result's.
+    """
 
     def translate(
         draft: OnnxDraft, *inputs: Any, channels_last: int = 0, **attributes: Any
@@ -259,7 +262,10 @@ def gemm(
 
 @operator("DynamicQuantizeLinear")
 def quantize_dynamically(draft: OnnxDraft, x: Value, /) -> tuple[Value, ...]:
-    """Each sample gets a range of its own, as it would in a batch of one."""
+    """Quantises x by its own range.
+
+    Each sample gets a range of its own, as it would in a batch of one.
+    """
     apart = draft.samples_apart and len(x.shape) > 1 and x.shape[0] == draft.graph.input.shape[0]
     axes, draft.needs_exact_result = range(apart, len(x.shape)), True
     low = function(draft, "clip", algebra.reduce(draft, "min", x, axes, apart), -np.inf, 0)

@@ -41,7 +41,10 @@ def _for_every_axis(
 def _resized(
     draft: OnnxDraft, x: Value, sizes: list[int] | None, scales: list[float] | None, **settings: Any
 ) -> Value:
-    """`sizes` and `scales` cover every axis; the layer gets the map's and any that change."""
+    """Drafts a Resize layer.
+
+    `sizes` and `scales` cover every axis; the layer gets the map's and any that change.
+    """
     first = max(len(x.shape) - 2, min(len(x.shape) - 1, 2))
     for axis in range(first):
         if (sizes and sizes[axis] != x.shape[axis]) or (scales and scales[axis] != 1):

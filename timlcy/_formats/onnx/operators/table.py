@@ -26,7 +26,7 @@ class Operator(NamedTuple):
     takes_integers: bool
 
     def objections(self, attributes: Mapping[str, Any]) -> Iterator[str]:
-        """What is unsupported whatever the inputs are."""
+        """Yields each attribute that is unsupported, whatever the inputs are."""
         for name, value in attributes.items():
             if name not in self.attributes:
                 yield f"attribute {name} is not supported"

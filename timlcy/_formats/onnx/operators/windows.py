@@ -135,7 +135,7 @@ def _pooled(
     auto_pad: str,
     *geometry: Sizes,
 ) -> Value:
-    """`geometry` is the window's size, strides, dilations and pads."""
+    """Drafts a pooling layer. `geometry` is the window's size, strides, dilations and pads."""
     if len(x.shape) != 5:
         return pool(x, _auto_padded(draft, x, _window(x, *geometry), auto_pad))
     # A box can be pooled by its depth and then by its planes. PyTorch's LRN needs this.

@@ -45,7 +45,10 @@ class _Unsigned(Source):
 
 
 def _rounded_layers(graph: Graph) -> dict[str, Quantization]:
-    """Other runtimes use their integer kernels only where a rounding follows at once, or a ReLU."""
+    """The layers after which the file rounds to 8 bits.
+
+    Other runtimes use their integer kernels only where a rounding follows at once, or a ReLU.
+    """
     targets = targets_of(graph, ()) if graph.is_quantized else {}
     clamped = {node.inputs[0] for node in graph.nodes.values() if node.layer._clamp}
     return {k: q for k, q in targets.items() if graph[k].quantization or k not in clamped}
@@ -66,7 +69,10 @@ class Emitter:
         self._taken = set(graph.nodes)
 
     def layer(self, node: Node, export: Callable[..., str]) -> None:
-        """`export` takes this, the layer and its inputs, and returns its output."""
+        """Writes one layer.
+
+        `export` takes this, the layer and its inputs, and returns its output.
+        """
         self.node, count = node, len(self.message.node)
         output = export(self, node.layer, *(self._tensors[name] for name in node.inputs))
         if node.name in self._targets and not getattr(node.layer, "_integers", None):

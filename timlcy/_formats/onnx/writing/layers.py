@@ -24,7 +24,7 @@ _FAR = 2**63 - 1
 
 
 def opset_for(graph: Graph) -> int:
-    """17, which more runtimes read, unless a layer needs 19."""
+    """The opset to write: 17, which more runtimes read, unless a layer needs 19."""
 
     def is_recent(layer: Any) -> bool:
         if isinstance(layer, Resize):

@@ -10,7 +10,7 @@ import numpy as np
 from timlcy._formats.importing.values import Value, require_known
 from timlcy._formats.tflite.draft import LiteDraft
 from timlcy._formats.tflite.flatbuffer import numbers_in
-from timlcy._formats.tflite.operators.table import Listed, operator
+from timlcy._formats.tflite.operators.table import PostProcessOutput, operator
 from timlcy._support import checks
 from timlcy._support.errors import ShapeError, UnsupportedError
 from timlcy._support.types import Array
@@ -71,7 +71,7 @@ def _count(options: dict[str, Any], name: str) -> int:
 @operator("TFLite_Detection_PostProcess")
 def post_process(
     draft: LiteDraft, offsets: Value, scores: Value, anchors: Value, /, *, options: bytes
-) -> list[Listed]:
+) -> list[PostProcessOutput]:
     from timlcy._model.detectors.file_outputs import POST_PROCESSED
 
     if draft.nms:
@@ -89,4 +89,4 @@ def post_process(
             f"those of {classes} classes"
         )
     draft.nms = EmbeddedNms(offsets, scores, table, settings)
-    return [Listed(role) for role in POST_PROCESSED]
+    return [PostProcessOutput(role) for role in POST_PROCESSED]

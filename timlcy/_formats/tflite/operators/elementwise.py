@@ -91,7 +91,7 @@ operator("SELECT_V2", integers=True)(where)
 
 @operator("SELECT", integers=True)
 def select(draft: LiteDraft, condition: Value, a: Value, b: Value, /) -> Value:
-    """A vector of conditions chooses along the first axis."""
+    """Chooses between two tensors. A vector of conditions chooses along the first axis."""
     if len(condition.shape) == 1 < len(a.shape):
         condition = movement.unsqueeze(draft, condition, range(1, len(a.shape)))
     return where(draft, condition, a, b)
@@ -127,7 +127,7 @@ def floor_mod(draft: LiteDraft, a: Value, b: Value, /) -> Value:
 
 @operator("CAST", integers=True)
 def cast(draft: LiteDraft, x: Value | Complex, /) -> Value:
-    """It takes and gives the stored integers, even where those have a scale."""
+    """Converts the stored integers, and ignores any scale that they have."""
     (source,), (target,) = draft.inputs, draft.outputs
     assert source
     x = x.real if isinstance(x, Complex) else x

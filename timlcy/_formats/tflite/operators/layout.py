@@ -166,7 +166,7 @@ def broadcast_to(draft: LiteDraft, x: Value, shape: Value, /) -> Value:
 def _padded(
     draft: LiteDraft, x: Value, margins: Sequence[int], mode: str, value: float = 0
 ) -> Value:
-    """`margins` are before and after each axis in turn."""
+    """Pads x. `margins` are before and after each axis in turn."""
     layer = PadAxes(margins[::2], margins[1::2], mode, value)
     if not any(margins):
         return x

@@ -26,7 +26,7 @@ class Complex(NamedTuple):
     imaginary: Value
 
 
-class Listed(NamedTuple):
+class PostProcessOutput(NamedTuple):
     """One of the outputs of the post-processing, which runs after the graph."""
 
     role: str

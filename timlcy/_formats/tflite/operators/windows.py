@@ -39,7 +39,7 @@ def _map_shape(x: Value) -> Shape:
 
 
 def on_map(draft: LiteDraft, x: Value, layer: Layer, **weights: Value | None) -> Value:
-    """Between two transposes, of which `channels_first` leaves few."""
+    """Applies a layer to an NHWC map, between transposes that `channels_first` mostly removes."""
     _map_shape(x)
     y = draft.add(layer, movement.transpose(draft, x, NCHW), dtype=None, **weights)
     return movement.transpose(draft, y, NHWC)
@@ -63,7 +63,10 @@ def _window(
 
 
 def _bias(draft: LiteDraft, bias: Value | None, x: int = 0, place: int = 2) -> Value | None:
-    """Runtimes add a bias's integers to their sums, whatever scale the file gives those."""
+    """A layer's bias as real numbers.
+
+    Runtimes add a bias's integers to their sums, whatever scale the file gives those.
+    """
     if not isinstance(bias, Known):
         return bias
     if not bias.size:
@@ -85,7 +88,7 @@ def _bias(draft: LiteDraft, bias: Value | None, x: int = 0, place: int = 2) -> V
 def _convolved(
     draft: LiteDraft, x: Value, weight: Value, bias: Value | None, options: dict[str, int]
 ) -> Value:
-    """`weight` is OIHW."""
+    """Drafts a convolution. `weight` is OIHW."""
     outputs, inputs = weight.shape[:2]
     size, stride, pad, dilation = _window(draft, _map_shape(x)[1:3], weight.shape[2:], **options)
     bias = _bias(draft, bias)
@@ -149,7 +152,10 @@ def transpose_conv(
 def mediapipe_transpose_conv(
     draft: LiteDraft, x: Value, weight: Value, bias: Value, /, *, options: bytes
 ) -> Value:
-    """Its options are a C struct, in which SAME is 1 and VALID is 2."""
+    """MediaPipe's transposed convolution with a bias.
+
+    Its options are a C struct, in which SAME is 1 and VALID is 2.
+    """
     padding, stride_w, stride_h = struct.unpack("<3i", options[:12].ljust(12, b"\0"))
     size = _map_shape(weight)[1:3]
     extent = tuple(
@@ -271,7 +277,10 @@ def resize_nearest(
 
 
 def _nearest(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> np.ndarray:
-    """Runtimes work in float32, where a position that should be whole may fall short."""
+    """The source of each entry along an axis that is resized to the nearest neighbour.
+
+    Runtimes work in float32, where a position that should be whole may fall short.
+    """
     checks.integer("a size", new, 1, 2**20)
     ends = int(align_corners and new > 1)
     scale = np.float32(old - ends) / np.float32(new - ends)

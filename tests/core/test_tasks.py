@@ -394,7 +394,7 @@ def test_scores_are_the_same_in_pieces_of_any_size(pieces, monkeypatch):
     net = network(then(L.Conv(6, 1), Slice(1, 1, None)))
     x, labels = net.preprocess(FRAMES), np.arange(3 * 24).reshape(3, *SIZE) % 5
     whole = net.evaluate(x, labels, top=2)
-    monkeypatch.setattr("timlcy._tasks.classes._SCORES_AT_ONCE", pieces)
+    monkeypatch.setattr("timlcy._tasks.scores._SCORES_AT_ONCE", pieces)
     result = net.evaluate(x, labels, top=2)
     assert (result.accuracy, result.loss) == (whole.accuracy, pytest.approx(whole.loss))
     assert result.confusion.tolist() == whole.confusion.tolist()

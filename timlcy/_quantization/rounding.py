@@ -45,14 +45,17 @@ class Calibrated:
         values: dict[str, Source | Array] = {}
         # The means that correct a bias include the outliers, so they are no use without them.
         correctable = set() if drop_outliers else weights.sole_users(graph)
-        exact = {graph[n].parameters["weight"] for n in self.layers if not graph[n].int8_weights}
+        steps = _input_steps(graph, (name for name in self.layers if graph[name].int8_weights))
+        exact = {graph[name].parameters["weight"] for name in self.layers if name not in steps}
         for name, rounding in self._roundings.items():
             weight, bias = graph[name].parameters["weight"], graph[name].parameters.get("bias")
             if weight not in exact:
                 values[weight] = rounding.weights
                 # Rounded weights shift each output's mean, and the bias can take that back.
                 if bias and name in correctable:
-                    values[bias] = store[bias].read() - rounding.shifts
+                    # In whole units of the sum, as the kernels add it, so that an export agrees.
+                    units = rounding.weights.scales.astype(float) * steps[name]
+                    values[bias] = np.rint((store[bias].read() - rounding.shifts) / units) * units
         for node in graph.nodes.values():
             # A transposed convolution has no int8 kernel, so its weights are only stored so.
             if isinstance(node.layer, ConvTranspose) and node.name not in in_float:

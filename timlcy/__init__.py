@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from timlcy._training.finetune import finetune
     from timlcy._training.optimizers import SGD, Adam
     from timlcy._training.teach import teach
+    from timlcy._training.train import train
     from timlcy._training.trainer import Trainer
 
 __version__ = "0.2.0"
@@ -44,6 +45,7 @@ __all__ = [
     "schedules",
     "teach",
     "tflite",
+    "train",
     "watch",
 ]
 
@@ -63,6 +65,7 @@ _HOMES = {
     "open_data": "_data.public",
     "quantize": "_quantization.quantize",
     "teach": "_training.teach",
+    "train": "_training.train",
     "watch": "_camera.watcher",
 }
 

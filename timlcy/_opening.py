@@ -69,3 +69,13 @@ def name_classes(model: Model, names: list[str], source: object) -> None:
             f"model has {count}. List each once, one a line, with no heading."
         )
     model.classes = fitted
+
+
+def declared_task(model: Model) -> str | None:
+    """The task by which a model's data is read, where the labels allow two readings.
+
+    A sigmoid or a raw output may yet be scored on classes, unless it was made for its task.
+    """
+    is_declared = model.outputs[0].basis == "user" or model.task == "values"
+    is_open = model.task in ("labels", "values")
+    return model.task if not is_open or (is_declared and model.classes) else None

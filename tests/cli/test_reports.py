@@ -10,8 +10,7 @@ from support import assert_close
 import timlcy
 from timlcy import _cli
 from timlcy import layers as L
-from timlcy._training import balance
-from timlcy._training.fleet.alone import Fleet
+from timlcy._training.options import Options
 
 
 @pytest.fixture
@@ -73,7 +72,8 @@ def test_each_class_of_a_mask(run, tmp_path):
     assert (report["per_class"]["1"]["iou"], report["baseline"]) == (0, 0.75)
     assert rows_of("w.csv")[1][1:] == ["0.25", "1"]
     data = timlcy.open_data("maps", ignore_label=9)
-    assert_close(balance.class_weights(net._model, data.train, Fleet()), [2, 2 / 3])
+    balanced = Options(preprocessing={}, balance=True)
+    assert_close(balanced.class_weights(net._model, data.train), [2, 2 / 3])
 
 
 @pytest.mark.parametrize(
@@ -93,15 +93,16 @@ def test_images_that_were_trained_on_are_known_again(run, tmp_path, command, out
 
 
 def test_a_sample_stands_for_many_images(run, monkeypatch):
-    monkeypatch.setattr("timlcy._data.provenance._MOST_RECORDED", 4)
+    for name in ("_MOST_LISTED", "_SAMPLE"):
+        monkeypatch.setattr(f"timlcy._data.provenance.{name}", 10)
     images = np.random.default_rng(0).integers(0, 256, (30, 8, 8, 3), np.uint8)
     np.savez("a.npz", images=images[:20], labels=np.arange(20) % 3)
     np.savez("b.npz", images=images[10:], labels=np.arange(20) % 3)
     saved = run("finetune m.timlcy --data a.npz --hold-out 0 --epochs 1 --out a.timlcy --json")
     assert (saved["count"], saved["accuracy"]) == (0, None)
     run("convert a.timlcy half.timlcy --dtype float16")
-    assert run("evaluate half.timlcy --data b.npz --json")["trained_on"] == 10
-    assert "about 10 of these 20" in run.err
+    assert 6 <= run("evaluate half.timlcy --data b.npz --json")["trained_on"] <= 14
+    assert "has learnt from about " in run.err
     run("teach a.timlcy --data b.npz --out b.timlcy")
     assert run("inspect b.timlcy --json")["taught_images"] == 20
     assert run("evaluate b.timlcy --data a.npz --json")["trained_on"] == 10

@@ -14,7 +14,7 @@ from scenarios import RANK, assert_alike, assert_same_on_all_ranks, everyones
 
 import timlcy
 from timlcy import layers as L
-from timlcy._training.finetune import box_head
+from timlcy._tasks.boxes import finetune as box_head
 
 
 def pretrained(channels=1, side=16):

@@ -22,6 +22,12 @@ from timlcy._tasks.objective import objectives_of
 PICTURE = [-1, 0, 0, 0, 1, 1]
 
 
+def drawn_targets(labels, shape):
+    rows, count = dense_targets(labels, shape)
+    rows.fill(targets := np.ones((len(rows), *shape[1:], shape[0] + 1), np.float32), 0)
+    return targets, count
+
+
 def detector(classes, size):
     layers = [L.Input((2, *size)), L.Conv(classes + 4, 1, name="out")]
     net = timlcy.Network(layers, batch_size=3, seed=1)
@@ -56,7 +62,7 @@ def test_the_loss_and_its_gradient(isa, classes, size):
         ]
     ).view(LabelledBoxes)
     net, x = detector(classes, size), normal(3, 2, *size)
-    targets, count = dense_targets(labels, net.output_shapes[0])
+    targets, count = drawn_targets(labels, net.output_shapes[0])
     assert count == 3 and (targets < 0).any()
 
     def loss(weight):
@@ -78,7 +84,7 @@ def test_a_head_that_gives_its_targets_finds_the_boxes(seed):
     random, net = np.random.default_rng(seed), detector(2, (20, 30))
     corners = random.random((2, 4)) * 0.15 + [[0, 0, 0.3, 0.8], [0.5, 0.3, 0.8, 0.6]]
     labels = np.float32([[PICTURE, [0, 0, *corners[0]], [1, 0, *corners[1]]]])
-    (targets,), _ = dense_targets(labels, (6, 20, 30))
+    (targets,), _ = drawn_targets(labels, (6, 20, 30))
     assert_close(targets[..., -1].sum(), 2 * 5)
     y = np.dstack([10 * targets[..., :2] - 8, np.log(targets[..., 2:6] + 1e-9)]).transpose(2, 0, 1)
     found = decoder_of(net._model).found([np.float32(y)], 0, 0.25, 0.45)
@@ -87,7 +93,7 @@ def test_a_head_that_gives_its_targets_finds_the_boxes(seed):
 
 def test_a_box_that_a_crop_has_nearly_removed_is_neither_learnt_nor_background():
     labels = np.float32([[PICTURE, [0, 0, -0.8, 0, 0.15, 0.5], [0, 0, 1.2, 0, 1.5, 1]]])
-    (targets,), count = dense_targets(labels, (5, 4, 5))
+    (targets,), count = drawn_targets(labels, (5, 4, 5))
     assert count == 0 and np.argwhere(targets).tolist() == [[0, 0, 0], [1, 0, 0]]
     assert targets.min() == -1
 

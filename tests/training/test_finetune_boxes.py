@@ -16,9 +16,9 @@ from timlcy import _cli
 from timlcy import layers as L
 from timlcy._data.data import read_data
 from timlcy._data.feed import DatasetFeed
+from timlcy._tasks.boxes import finetune as box_head
 from timlcy._tasks.boxes.head import Sizes, with_box_head
 from timlcy._tasks.objective import objective_for
-from timlcy._training.finetune import box_head
 
 SCENES = scenes([("train", 64), ("val", 6)])
 SMALL = {"input_shape": (3, 64, 64), "threads": 1}
@@ -164,11 +164,11 @@ def test_each_format_trains_the_same_detector(tmp_path):
 
 
 def test_features_as_bytes_are_within_half_a_step():
-    storage = box_head._Bytes([(3, 4, 5), (2, 1, 1)])
+    storage = box_head.ByteMaps([(3, 4, 5), (2, 1, 1)])
     values, restored = normal(2, 62), np.empty(62, np.float32)
     values[:, :60:3] *= 1000
-    for image, row in zip(values, storage.stored(values)):
-        storage.restored(row, restored)
+    for image, row in zip(values, storage.encode(values)):
+        storage.decode(row, restored)
         errors = np.abs(restored - image)
         assert (errors[:60].reshape(-1, 3) <= np.ptp(image[:60].reshape(-1, 3), 0) / 509).all()
         assert not errors[60:].any()
@@ -223,7 +223,7 @@ def test_train_points_to_finetune(tmp_path, capsys):
     one_class = [scene._replace(boxes=[[0, 1, 1, 9, 9]]) for scene in scenes([("train", 2)])]
     folder = voc(tmp_path, one_class)
     assert _cli.main(["train", "lenet", "--data", str(folder), "--out", str(folder / "m.timlcy")])
-    assert "is no detector. `timlcy finetune`" in capsys.readouterr().err
+    assert "`timlcy finetune` gives a model a head" in capsys.readouterr().err
 
 
 def test_other_labels_are_refused(few, tmp_path):

@@ -12,7 +12,7 @@ from support import assert_close, normal
 import timlcy
 from timlcy import _cli
 from timlcy import layers as L
-from timlcy._training.finetune import features
+from timlcy._training.features import FeatureCache
 
 X, LABELS = normal(8, 4), np.arange(8) % 2
 
@@ -81,16 +81,16 @@ class TestFinetune:
     @pytest.fixture
     def seen(self, monkeypatch):
         """The images whose features are computed. The power fails when they come to `seen.most`."""
-        seen, add = type("Seen", (), {"count": 0, "most": None}), features._Part.add
+        seen, add = type("Seen", (), {"count": 0, "most": None}), FeatureCache._add
 
-        def counting(part, values, labels, reached):
+        def counting(cache, length, values, indices):
             if seen.most is not None and seen.count >= seen.most:
                 seen.most = None
                 raise PowerCut
             seen.count += len(values)
-            add(part, values, labels, reached)
+            add(cache, length, values, indices)
 
-        monkeypatch.setattr(features._Part, "add", counting)
+        monkeypatch.setattr(FeatureCache, "_add", counting)
         return seen
 
     def test_no_features_are_computed_twice(self, job, seen, tmp_path):

@@ -11,7 +11,7 @@ from support import ROOT, assert_close
 import timlcy
 from timlcy import _cli
 from timlcy import layers as L
-from timlcy._training.teach.sums import Sums
+from timlcy._tasks.classes.sums import Sums, full_matrix
 
 PROBES = [noisy(colour, seed=99) for colour in COLOURS]
 
@@ -83,14 +83,15 @@ def test_sums_add_as_arrays():
     x, names = np.random.default_rng(0).normal(size=(6, 200)), list("abacab")
     parts = []
     for rows in (slice(0, 2), slice(2, 6)):
-        parts.append(sums := Sums(200))
-        sums.count_in(names[rows], x[rows])
-        sums.add_products(x[rows], x[rows])
-        sums.arrange("cba")
-    counted, totals, products = map(np.add, *(sums.arrays() for sums in parts))
-    assert counted.tolist() == [1, 2, 3]
-    assert_close(totals, [x[3], x[1] + x[5], x[::2].sum(0)], 1e-12)
-    assert_close(products, x.T @ x, 1e-12)
+        parts.append(sums := Sums(200, "cba"))
+        sums.add_images(x[rows], names[rows], [None] * len(x[rows]))
+    for ours, theirs in zip(parts[0].arrays(), parts[1].arrays()):
+        ours += theirs
+    tensors, means = parts[0].tensors(), np.array([x[3], (x[1] + x[5]) / 2, x[::2].mean(0)])
+    apart = x - means[["cba".index(name) for name in names]]
+    assert tensors["counts"].read().tolist() == [1, 2, 3]
+    assert_close(tensors["means"].read(), means, 1e-6)
+    assert_close(full_matrix(tensors["scatter"], 200), apart.T @ apart, 1e-6)
 
 
 def test_images_that_were_taught_are_noticed(trunk, photos, caplog):

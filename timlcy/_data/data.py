@@ -155,18 +155,19 @@ class Data:
         data = copy.copy(self)
         if not self.held_out:
             data._chosen = self._held_apart(learnt, by_position)
-        elif not by_position and isinstance(self.main.images, list):
+        elif not by_position and (learnt or isinstance(self.main.images, list)):
             val, trained = self.held_out[0], set(fingerprints(self.main))
             fresh = [not key or not (key in trained or key in learnt) for key in fingerprints(val)]
             if not any(fresh):
-                log.warning("Every val image of %s is trained on too, and flatters", val.source)
+                log.warning("Every val image of %s is trained on, so none is scored", val.source)
+                data._chosen = self._held_apart(learnt, False)
             elif not all(fresh):
                 log.info("Not validating on %d image(s) that are trained on", fresh.count(False))
                 data._chosen = self.main, val.subset(val.picks[fresh])
         return data
 
     def _train_and_val(self) -> tuple[Dataset, Dataset | None]:
-        self._chosen = self._chosen or self._held_apart((), True)
+        self._chosen = self._chosen or self._held_apart((), False)
         return self._chosen
 
     def _held_apart(

@@ -74,6 +74,13 @@ class Dataset:
         same.damaged, same.fingerprints = self.damaged, self.fingerprints
         return same
 
+    def label_columns(self) -> dict[str, list[str]]:
+        """Its samples' labels as the columns of a list, if a list can hold them."""
+        if self.annotation is not Annotation.CLASS or isinstance(self.labels, MapFiles):
+            return {}
+        labels = self.labels[self.picks].tolist()
+        return {"label": [self.classes.names.get(label, str(label)) for label in labels]}
+
     def files(self) -> Iterator[str]:
         for paths in (self.images, self.labels):
             yield from paths if isinstance(paths, list) else ()

@@ -33,7 +33,7 @@ Random = np.random.Generator
 
 
 class Batch(NamedTuple):
-    x: NDArray[Any]
+    x: Any  # An array, or LazyRows.
     labels: Any  # One array, or a tuple with one for each output.
 
 
@@ -65,7 +65,7 @@ class Feed:
             random = np.random.default_rng([*key, first]) if self.augment else None
             return first + len(picks), self.batch(picks, random)
 
-        firsts = range(start, self.count, size)
+        firsts = range(start, len(samples), size)
         worker = _started_worker() if 0 < size * self._decoded_bytes <= room_to_prefetch else None
         if worker is None:
             yield from map(make, firsts)
@@ -75,7 +75,7 @@ class Feed:
             coming = [worker.submit(make, first) for first in firsts[:1]]
             for first in firsts:
                 coming[0].result()
-                if first + size < self.count:
+                if first + size < len(samples):
                     coming.append(worker.submit(make, first + size))
                 yield coming.pop(0).result()
 

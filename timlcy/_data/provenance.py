@@ -1,35 +1,66 @@
-"""Which images a model has learnt from, so that a score on them is not taken for a test."""
+"""Records which images a model has learnt from, so that a score on them is not taken for a test."""
 
 from __future__ import annotations
 
-import numpy as np
+from typing import NamedTuple
 
 from timlcy._data.dataset import Dataset
 from timlcy._data.fingerprints import BYTES, fingerprints
 from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model, TrainedOn
 
-_MOST_RECORDED = 256  # Of more images, a sample stands for all.
+# A model lists up to this many images, in 16 letters each. Of more, it lists a sample.
+_MOST_LISTED, _SAMPLE = 8192, 256
 
 
-def record_training(model: Model, images: Dataset) -> None:
-    count = len(images)
-    size = min(count, _MOST_RECORDED)
-    sample = images.subset(images.picks[np.arange(size, dtype=np.int64) * count // size])
-    model.trained_on = TrainedOn(count, b"".join(sorted(filter(None, fingerprints(sample)))))
+class Learnt(NamedTuple):
+    """The fingerprints of all of the `images` that a model has learnt, or of a sample."""
+
+    fingerprints: frozenset[bytes] = frozenset()
+    images: int = 0
+
+    @property
+    def is_complete(self) -> bool:
+        return self.images <= len(self.fingerprints)
+
+
+def trained_images(model: Model) -> Learnt:
+    """The images on which the model was trained, and which may have shaped its trunk."""
+    if not model.trained_on:
+        return Learnt()
+    count, joined = model.trained_on
+    keys = frozenset(joined[start : start + BYTES] for start in range(0, len(joined), BYTES))
+    # Copies and unreadable files may count without adding a fingerprint.
+    return Learnt(keys, count if count > max(len(joined) // BYTES, _SAMPLE) else len(keys))
+
+
+def learnt_images(model: Model) -> Learnt:
+    """Those, and the images that its head was taught."""
+    trained, lessons = trained_images(model), Lessons.of(model)
+    if not lessons:
+        return trained
+    keys = trained.fingerprints | lessons.images(model.classes).keys()
+    return Learnt(keys, max(len(keys), trained.images))
+
+
+def record_training(model: Model, images: Dataset, before: Learnt) -> None:
+    """Record that the model has now learnt these images, besides those that it had `before`."""
+    new = set(filter(None, fingerprints(images)))
+    keys, old = sorted(new | before.fingerprints), before.fingerprints
+    # The earlier images that were not listed are as likely to be among the new as those that were.
+    unlisted = (before.images - len(old)) * len(old - new) // max(len(old), 1)
+    listed = keys if len(keys) <= _MOST_LISTED else keys[:_SAMPLE]  # Hashes sort at random.
+    model.trained_on = TrainedOn(len(keys) + unlisted, b"".join(listed)) if keys else None
 
 
 def count_learnt(model: Model, images: Dataset) -> tuple[int, bool]:
-    """How many of the images it was trained on or taught, and whether that is exact."""
-    if (lessons := Lessons.of(model)) and "fingerprints" in lessons.tensors:
-        kept = lessons.tensors["fingerprints"]
-        joined, total = kept.stored_span(0, kept.size).tobytes(), kept.size // BYTES
-    elif model.trained_on:
-        total, joined = model.trained_on
-    else:
+    """How many of the images the model has learnt, and whether that is exact."""
+    learnt = learnt_images(model)
+    if not learnt.fingerprints:
         return 0, True
-    recorded = {joined[start : start + BYTES] for start in range(0, len(joined), BYTES)}
-    found = [key for key in fingerprints(images) if key in recorded]
-    if total <= max(len(joined) // BYTES, _MOST_RECORDED):
+    found = [key for key in fingerprints(images) if key in learnt.fingerprints]
+    if learnt.is_complete:
         return len(found), True
-    return min(round(len(set(found)) * total / max(len(recorded), 1)), len(images)), False
+    return min(
+        round(len(set(found)) * learnt.images / len(learnt.fingerprints)), len(images)
+    ), False

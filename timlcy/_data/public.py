@@ -60,24 +60,25 @@ class OpenedData:
 
     @property
     def train(self) -> OpenedSplit:
-        return OpenedSplit(self._inner.train)
+        return OpenedSplit(self._inner, "train")
 
     @property
     def val(self) -> OpenedSplit | None:
         """The val split, else the test split, else a share of each class, if that is any."""
-        return OpenedSplit(val) if (val := self._inner.val) else None
+        return OpenedSplit(self._inner, "val") if self._inner.val else None
 
     @property
     def test(self) -> OpenedSplit | None:
         """The test split, else `val`."""
-        return OpenedSplit(test) if (test := self._inner.test) else None
+        return OpenedSplit(self._inner, "test") if self._inner.test else None
 
 
 class OpenedSplit:
     """One split of opened data, to pass to `Trainer.fit` or `Network.evaluate`."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        self._inner = dataset
+    def __init__(self, data: Data, name: str) -> None:
+        self._data, self._name = data, name
+        self._inner: Dataset = getattr(data, name)
 
     def __len__(self) -> int:
         return len(self._inner)
@@ -86,6 +87,11 @@ class OpenedSplit:
         return repr(self._inner)
 
 
-def unwrapped(given: Any) -> Any:
-    """The `Data` or `Dataset` behind what a program passed. Anything else is returned as it is."""
+def unwrapped(given: Any, by_position: bool = False) -> Any:
+    """The `Data` or `Dataset` behind what a program passed. Anything else is returned as it is.
+
+    With `by_position`, a split is the one that `Data.split` gives for an old checkpoint.
+    """
+    if by_position and isinstance(given, OpenedSplit):
+        return getattr(given._data.split(by_position=True), given._name)
     return given._inner if isinstance(given, OpenedData | OpenedSplit) else given

@@ -37,6 +37,10 @@ class TargetDataset(Dataset):
         super().__init__(source, images, groups, used, classes, None)
         self.annotation = kind
 
+    def label_columns(self) -> dict[str, list[str]]:
+        columns = zip(self.classes.names.values(), self.targets[self.picks].T)
+        return {k: [np.format_float_positional(x, trim="-") for x in its] for k, its in columns}
+
     def checksum(self) -> int:
         return checksum([self.picks.astype("<i4"), self.images, self.targets])
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from timlcy._model.task_record import TaskRecord
+from timlcy._support.errors import FormatError
 
 if TYPE_CHECKING:
     from timlcy._model.graph import Graph
@@ -38,6 +39,9 @@ class Lessons(TaskRecord):
         cls, model: Model, content: Mapping[str, Any], tensors: Mapping[str, Source]
     ) -> Lessons:
         graph = model.graph
+        count = tensors["labels"].size
+        if tensors["fingerprints"].shape[:-1] != (count,) or "probe" not in tensors:
+            raise FormatError("its list of taught images is not whole")
         oddness = content["oddness"] and graph[content["oddness"]].name
         return cls(graph[content["features"]].name, oddness, content["reading"], tensors)
 
@@ -57,3 +61,8 @@ class Lessons(TaskRecord):
         """Lessons last as long as the head that they made."""
         head = {self.features, self.oddness or self.features, *old.outputs}
         return self if head <= new.nodes.keys() else None
+
+
+def reading_of(model: Model) -> dict[str, Any]:
+    """The input shape and the preprocessing with which a model reads its images."""
+    return {"shape": list(model.input.shape), **model.preprocessing}

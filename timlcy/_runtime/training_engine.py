@@ -13,13 +13,15 @@ from timlcy._runtime.engine import Engine
 from timlcy._runtime.packed_weights import InPlan, Packed
 from timlcy._storage.sources import Source
 from timlcy._storage.store import Store
-from timlcy._support.types import Array
+from timlcy._support.types import Array, LazyRows
 
 
 class Targets(NamedTuple):
     """What one output should be for a batch."""
 
-    arrays: Sequence[Array]  # One for each target of its loss, with a row for each sample.
+    arrays: Sequence[
+        Array | LazyRows
+    ]  # One for each target of its loss, with a row for each sample.
     factor: float  # Turns the sum of the samples' losses into this output's share of the mean.
     is_blank: bool = False  # No label counts, so in a batch that is split, nor does the factor.
 
@@ -52,7 +54,7 @@ class TrainingEngine(Engine):
 
     def backward(
         self,
-        x: Array,
+        x: Array | LazyRows,
         targets: Sequence[Targets],
         threads: int,
         seed: int,
@@ -63,16 +65,16 @@ class TrainingEngine(Engine):
 
         `first_sample` is its place in a larger batch, on which dropout's choices depend.
         """
-        x = x.reshape(-1, *self._input.shape[1:])
+        x = x if isinstance(x, LazyRows) else x.reshape(-1, *self._input.shape[1:])
         self._samples, loss = max(len(x), 1), 0.0
         self._clear.run(1, threads)
         for start in range(0, len(x), self.plan.samples):
             size = min(self.plan.samples, len(x) - start)
-            self._input[:size] = x[start : start + size]
+            _copy_rows(self._input[:size], x, start)
             for (buffers, factor, _), target in zip(self._losses, targets):
                 factor[...] = target.factor
                 for buffer, values in zip(buffers, target.arrays):
-                    buffer[:size].reshape(size, -1)[...] = values[start : start + size]
+                    _copy_rows(buffer[:size].reshape(size, -1), values, start)
             self._passes.run(size, threads, first_sample + start, seed, step)
             for (_, _, sums), target in zip(self._losses, targets):
                 loss += target.factor * math.fsum(sums[:size, 0].tolist())
@@ -117,3 +119,10 @@ class TrainingEngine(Engine):
     def fill_slot(self, name: str, values: Mapping[str, Source]) -> None:
         for source in self.slot(name).values():
             source.packed.buffer.fill(source.packed.values, values)
+
+
+def _copy_rows(buffer: Array, rows: Array | LazyRows, start: int) -> None:
+    if isinstance(rows, LazyRows):
+        rows.fill(buffer, start)
+    else:
+        buffer[...] = rows[start : start + len(buffer)]

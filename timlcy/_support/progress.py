@@ -41,6 +41,14 @@ class Monitor:
         self._stop = stop
         self._last = Progress("starting", 0, 0)
 
+    def quiet(self) -> Monitor:
+        """A monitor that calls back and stops as this one does, but prints nothing."""
+        return Monitor(self._callback, self._stop)
+
+    def unstoppable(self) -> Monitor:
+        """A monitor that reports as this one does, for work that must not be cut off."""
+        return Monitor(self._callback or self._prints)
+
     def check(self) -> None:
         """Raise StoppedError if the job has been asked to stop."""
         if self._stop is not None and self._stop.is_set():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from timlcy._data.labelling import Framing, Labelling
 from timlcy._primitives import losses
 from timlcy._primitives.elementwise import binary, unary
 from timlcy._runtime.training_engine import Targets
@@ -42,6 +43,12 @@ class CrossEntropy(Objective):
             node = graph[node.inputs[0]]
         kind = Sigmoid if self.decoder.independent else Softmax | SoftmaxCost
         return node.name if isinstance(node.layer, kind) and readers.count(node.name) == 1 else None
+
+    def count_labels(self, labelling: Labelling, indices: list[int]) -> Array:
+        """How often each class is among these samples' labels."""
+        labels = labelling.read(indices, Framing()).ravel()
+        labels = labels[labels != getattr(labelling, "ignored", None)]
+        return np.bincount(labels, minlength=self.decoder.classes).astype(np.float64)
 
     def loss_input(self, builder: Builder, y: View) -> View:
         """Logits. They are worked out again from probabilities that were resized or averaged."""

@@ -1,4 +1,4 @@
-"""The base of a task's training half: its targets, loss, metric and new head."""
+"""The base of a task's training half: its targets, loss and metric."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from timlcy._model.task_table import TASKS
-from timlcy._support.errors import DataError, ShapeError
+from timlcy._support.errors import ArgumentError, DataError, ShapeError
 from timlcy._tasks.decoder import decoder_of
 from timlcy.layers._cost import _Cost
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from timlcy._runtime.training_engine import Targets
     from timlcy._support.types import Array, Floats, Shape
     from timlcy._tasks.metric import Metric
-    from timlcy.layers._base import Node
 
 
 class Objective:
@@ -31,9 +30,8 @@ class Objective:
     measure: ClassVar[str] = "accuracy"  # What an epoch's `val_accuracy` is.
     largest_batch: ClassVar[int | None] = None  # For training by default, whatever the input.
     takes_class_weights: ClassVar[bool] = False
-    # Whether its new head is a chain that starts with a Linear layer. Fine-tuning can then keep
-    # each image's features, and train the head on those alone.
-    head_reads_vector: ClassVar[bool] = False
+    # The longest side of a new network's input, if it keeps the images' proportions.
+    longest_side: ClassVar[int | None] = None
 
     def __init__(self, model: Model, output: Output) -> None:
         self.model, self.output = model, output
@@ -99,12 +97,21 @@ class Objective:
         """`top` if the share within the best so many classes tells anything, and else 1."""
         return 1
 
-    # Fine-tuning.
+    def class_counts(self, dataset: Dataset) -> Array:
+        """How often each of the output's classes is the label, for weighing them."""
+        gives = TASKS[self.name].gives
+        raise ArgumentError(
+            f"--balance weighs classes, but {dataset.source} has {gives}. Leave it out."
+        )
 
     @classmethod
-    def new_head(cls, model: Model, dataset: Dataset) -> tuple[Model, Node]:
-        """A pretrained model with a fresh head for this data, and the head's weighted layer."""
-        raise NotImplementedError
+    def take_names(cls, model: Model, dataset: Dataset) -> None:
+        """Give a model that is about to train on this data the data's names, if it has none."""
+        if model.ignore_label is None:
+            model.ignore_label = dataset.ignore_label
+        names = dataset.classes
+        if model.classes is None and len(names.names) == model.class_count(model.scored_output()):
+            model.classes = names.to_record()
 
     def in_rows(self, labels: Array, shape: Shape, samples: int, hint: str = "") -> Array:
         """Labels of this whole shape, axes of 1 apart, with a row for each sample."""

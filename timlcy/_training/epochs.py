@@ -1,4 +1,4 @@
-"""One call of `fit`: its epochs, which can be left and resumed between any two steps."""
+"""Runs the epochs of one training run, which can be left and resumed between any two steps."""
 
 from __future__ import annotations
 
@@ -6,209 +6,199 @@ import math
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from timlcy._data import provenance
-from timlcy._data.data import Data
-from timlcy._data.dataset import Dataset
-from timlcy._data.feed import DatasetFeed, Feed
-from timlcy._data.images import augmentation
-from timlcy._data.public import unwrapped
+from timlcy._data.feed import Feed
+from timlcy._runtime.session import Session
 from timlcy._support import checks
-from timlcy._support.errors import ArgumentError, DataError
-from timlcy._support.progress import progress_bar, say
-from timlcy._tasks.evaluation import Evaluation, feed_for
-from timlcy._training.checkpoint import Checkpoint, Position
-from timlcy._training.fleet.ranks import RankStoppedError
-from timlcy._training.history import Epoch, History
-from timlcy._training.interruption import Interrupted, Interruption
+from timlcy._support.errors import ArgumentError, DataError, StoppedError
+from timlcy._support.progress import Monitor
+from timlcy._tasks.evaluation import Evaluation
+from timlcy._training.checkpoint import Checkpoint
+from timlcy._training.fleet import agreement
+from timlcy._training.fleet.alone import Fleet
+from timlcy._training.history import Epoch, History, Position
+from timlcy._training.interruption import Interruption
 from timlcy._training.job import Job
-
-if TYPE_CHECKING:
-    from timlcy._model.model import Model
-    from timlcy._storage.sources import Source
-    from timlcy._training.trainer import Trainer
+from timlcy._training.learner import Learner
 
 Callback = Callable[[Epoch], object]
 
 
 class TrainingRun:
+    """One call of `fit`. A Caffe solver's `last_step` may end the last epoch early."""
+
     def __init__(
         self,
-        trainer: Trainer,
-        x: Any,
-        labels: Any = None,
+        learner: Learner,
+        fleet: Fleet,
+        feed: Feed,
         *,
+        step: Callable[[Any, Any], float],
         epochs: int,
-        validation: Any = None,
+        validation: Feed | None,
+        monitor: Monitor,
         shuffle: bool = True,
-        augment: bool | str | Iterable[str] = (),
         callbacks: Iterable[Callback] = (),
-        progress: bool = False,
         last_step: int | None = None,
     ) -> None:
-        """As `Trainer.fit`. A Caffe solver's `last_step` may end the last epoch early."""
-        self._trainer, self.learner, self.session = trainer, trainer._learner, trainer.net._session
-        self._fleet = fleet = self.learner.fleet
-        self.epochs, self._last_step = checks.integer("epochs", epochs), last_step
-        self._shuffle, self._progress = bool(shuffle), progress and not fleet.rank
-        self._callbacks = checked_callbacks(callbacks)
-        x, validation = unwrapped(x), unwrapped(validation)
-        if isinstance(x, Data):
-            fleet.share_classes(x)
-            x.check_trainable()
-            x.record_levels(self.session.model)
-            x, validation = x.train, x.val if validation is None else validation
-        if isinstance(x, Dataset):
-            _adopt_classes(self.session.model, x)
-        self._feed = feed_for(self.session.model, x, labels, augmentation.checked(augment))
-        self._validation = _validation_feed(self.session.model, validation)
-        self.position = Position(trainer.steps)
+        self.learner, self._session, self._fleet, self.step = learner, learner.session, fleet, step
+        self._feed, self._validation, self._monitor = feed, validation, monitor
+        self._epochs, self._last_step = checks.integer("epochs", epochs), last_step
+        self._shuffle, self._callbacks = bool(shuffle), checked_callbacks(callbacks)
+        self.steps_an_epoch = math.ceil(feed.count / self._session.settings.batch_size)
+        self.position, self.has_resumed = Position(learner.steps), False
         self._checkpoint: Checkpoint | None = None
-        self.has_resumed = False
-        fleet.agree(self)
-
-    @property
-    def steps_an_epoch(self) -> int:
-        return math.ceil(self._feed.count / self.session.settings.batch_size)
+        self._interruption = Interruption(wanted=False)
+        self._evaluation: Evaluation | None = None
+        agreement.take_seed(self._session, fleet.gather("the seed", self._session.settings.seed)[0])
+        agreement.check_job(fleet, self.job())
 
     def job(self, new_parameters: Collection[str] = ()) -> Job:
-        learner, settings = self.learner, self.session.settings
-        steps = self._last_step or self.epochs * self.steps_an_epoch
+        learner = self.learner
         return Job(
-            *(self.session.model, settings, learner.optimizer, self._feed, steps, learner.steps),
-            *(self._shuffle, learner.frozen, learner.clip_norm, learner.class_weights),
-            new_parameters,
-            self._fleet.is_federated,
+            model=self._session.model,
+            settings=self._session.settings,
+            optimizer=learner.optimizer,
+            feed=self._feed,
+            epochs=self._epochs,
+            steps=self._last_step or self._epochs * self.steps_an_epoch,
+            steps_before=learner.steps,
+            shuffle=self._shuffle,
+            frozen=learner.frozen,
+            clip_norm=learner.clip_norm,
+            class_weights=learner.class_weights,
+            new_parameters=new_parameters,
+            datasets=self._fleet.datasets,
         )
 
-    def state_shapes(self) -> dict[str, Source]:
-        return self.learner.state_shapes()
-
-    def keep_in(self, checkpoint: Checkpoint) -> None:
-        """Save checkpoints there, and go on from the one that is there now."""
-        checkpoint.check_job(job := self.job())
-        checkpoint.keep(job, self.state_shapes())
-        self.resume(checkpoint)
-
-    def resume(self, checkpoint: Checkpoint) -> None:
-        """The same, for a checkpoint that has been told its job."""
-        self._checkpoint, self.has_resumed = checkpoint, checkpoint.has_steps
-        self.position = checkpoint.restore(self.learner) or self.position
-        for feed in filter(None, (self._feed, self._validation)):
-            feed.refuse_new_damage()
-
-    def finish(self) -> History:
-        checkpoint, fleet = self._checkpoint, self._fleet
-        fleet.start(self)
-        while not self._is_over:
-            # The signal takes its course on leaving. A caller's handler may let the run go on.
-            with Interruption(wanted=bool(checkpoint or fleet.mode)) as interruption:
-                try:
-                    self._epoch(interruption)
-                except Interrupted:
-                    self._save(True)
-                    continue
-                except RankStoppedError:
-                    self._save(True)
-                    raise
-                if fleet.is_federated:
-                    self.save_with_all()
-                else:
-                    last = self._is_over or interruption.is_pending
-                    self._save(last or (checkpoint is not None and checkpoint.is_quick_to_write))
-        if isinstance(self._feed, DatasetFeed):
-            provenance.record_training(self.session.model, self._feed.dataset)
+    def finish(self, checkpoint: Checkpoint | None = None) -> History:
+        """Train to the end, from where the checkpoint left off. That has been given its job."""
+        if checkpoint:
+            self._checkpoint, self.has_resumed = checkpoint, checkpoint.has_steps
+            self.position = checkpoint.restore(self.learner) or self.position
+            for feed in filter(None, (self._feed, self._validation)):
+                feed.refuse_new_damage()
+        self._fleet.start(self)
+        with Interruption(wanted=bool(checkpoint) or self._fleet.size > 1) as self._interruption:
+            try:
+                while not self._is_over:
+                    self.train_epoch()
+                    self._fleet.end_epoch(self)
+            except StoppedError:
+                self.save()
+                raise
         return self.position.history
 
-    def save_with_all(self) -> None:
-        """And wait until the other ranks have saved too."""
-        self._save(True)
-        self._fleet.gather("saving")
+    def final_evaluation(self) -> Evaluation | None:
+        """The finished network's scores on the validation data of all ranks."""
+        return self._evaluation or self._validate(self._monitor, lambda: None)
 
-    def repeat_epoch(self) -> None:
-        """The rest of its steps, and no more: the other ranks have ended it already."""
-        self._train(Interruption(wanted=False))
+    def save(self) -> None:
+        if self._checkpoint:
+            self._checkpoint.save(self.learner, self.position)
 
     @property
     def _is_over(self) -> bool:
-        return len(self.position.history) >= self.epochs or self.position.stopped
+        return len(self.position.history) >= self._epochs or self.position.stopped
 
-    def _save(self, before_it_is_due: bool = False) -> None:
-        if self._checkpoint and (before_it_is_due or self._checkpoint.is_due()):
-            self._checkpoint.save(self.learner, self.position)
+    def _pause(self) -> None:
+        """Between two batches, let a pending signal act. The run is saved first."""
+        if self._interruption.is_pending:
+            self.save()
+            self._interruption.deliver()
 
-    def _epoch(self, interruption: Interruption) -> None:
-        position, number = self.position, len(self.position.history) + 1
-        self._train(interruption)
-        if not position.samples:
-            raise DataError("there is nothing to train on: every image is damaged")
-        loss = self._fleet.merge(self.learner, position)
-        # Weights that have been averaged must not be saved as if they had yet to be.
-        scores = self._validate(Interruption(False) if self._fleet.is_federated else interruption)
-        epoch = Epoch(number, loss, *scores, position.rate, time.monotonic() - self._began)
-        self.position = Position(position.first_step, History([*position.history, epoch]))
-        if self._progress:
-            say(str(epoch))
-        # Every callback sees every epoch.
-        answers = [callback(epoch) for callback in self._callbacks]
-        stops = any(answer is True or answer is np.True_ for answer in answers)
-        self.position.stopped = any(self._fleet.gather("the callbacks", stops))
-
-    def _train(self, interruption: Interruption) -> None:
-        learner, position, fleet = self.learner, self.position, self._fleet
+    def train_epoch(self) -> None:
+        """Take the steps that are left of the present epoch."""
+        learner, position, settings = self.learner, self.position, self._session.settings
         self._began = time.monotonic() - position.seconds
-        feed = fleet.share_of_batches(self._feed)
-        title = f"epoch {len(position.history) + 1} of {self.epochs}"
-        key = [self.session.settings.seed, position.first_step, len(position.history)]
-        order = np.random.default_rng(key).permutation(feed.count) if self._shuffle else None
-        size, spare = self.session.settings.batch_size, self.session.room_to_prefetch
-        with (
-            closing(feed.batches(size, order, position.reached, [*key, 1], spare)) as batches,
-            progress_bar(title, feed.count, self._progress, position.reached) as advance,
-        ):
+        feed = self._fleet.share_batches(self._feed)
+        title = f"epoch {len(position.history) + 1} of {self._epochs}"
+        key = [settings.seed, position.first_step, len(position.history)]
+        batches = feed.batches(
+            settings.batch_size,
+            order=np.random.default_rng(key).permutation(feed.count) if self._shuffle else None,
+            start=position.reached,
+            key=[*key, 1],
+            room_to_prefetch=self._session.room_to_prefetch,
+        )
+        with closing(batches), self._monitor.stage(title, feed.count, position.reached) as advance:
             for reached, (x, labels) in batches:
                 if self._last_step is not None and learner.steps >= self._last_step:
                     break
-                interruption.check()
-                fleet.check()
-                rate, (loss, samples) = learner.rate, fleet.step(self._trainer, x, labels)
+                self._pause()
+                rate, (loss, samples) = learner.rate, self._fleet.step(self, x, labels)
+                del x, labels  # Before the next are made.
                 if samples:
                     position.rate = rate
                     position.loss_sum += loss * samples
                     position.samples += samples
-                    advance(reached, f"loss {position.loss_sum / position.samples:.4f}")
                 position.reached, position.seconds = reached, time.monotonic() - self._began
-                del x, labels  # Before the next are made.
-                interruption.check()
-                self._save()
+                advance(reached, f"loss {position.loss_sum / max(position.samples, 1):.4f}")
+                self._pause()
+                if self._checkpoint and self._checkpoint.is_due():
+                    self.save()
+        if not position.samples:
+            raise DataError("there is nothing to train on: every image is damaged")
 
-    def _validate(self, interruption: Interruption) -> tuple[float | None, float | None]:
-        """The loss and the accuracy, from the totals of all ranks."""
-        feed = self._validation
-        share = feed and self._fleet.share_to_validate(self.learner, feed)
-        mine = self._score(feed, share, interruption) if feed and share else None
-        totals = list(filter(None, self._fleet.gather("the scores", mine)))
-        if not totals:
-            return None, None
-        result = Evaluation(self.session.model, feed or self._feed)
-        for its in totals:
-            result.merge(its)
-        result.check_not_empty()
-        return result.loss, result.accuracy
+    def close_epoch(self, loss: float, *, atomic: bool = False) -> None:
+        """Validate, record the epoch and call back. If `atomic`, always get as far as saving."""
+        position, checkpoint = self.position, self._checkpoint
+        if atomic:
+            self._evaluation = scores = self._validate(self._monitor.unstoppable(), lambda: None)
+        else:
+            self._evaluation = scores = self._validate(self._monitor, self._pause)
+        epoch = Epoch(
+            epoch=len(position.history) + 1,
+            loss=loss,
+            val_loss=scores.loss if scores else None,
+            val_accuracy=scores.accuracy if scores else None,
+            rate=position.rate,
+            seconds=time.monotonic() - self._began,
+        )
+        self.position = Position(position.first_step, History([*position.history, epoch]))
+        self._monitor.say(str(epoch))
+        answers = [callback(epoch) for callback in self._callbacks]  # Each sees every epoch.
+        stops = any(answer is True or answer is np.True_ for answer in answers)
+        self.position.stopped = any(self._fleet.gather("the callbacks", stops))
+        is_needed = atomic or self._is_over or self._interruption.is_pending
+        if checkpoint and (is_needed or checkpoint.is_quick_to_write or checkpoint.is_due()):
+            self.save()
 
-    def _score(self, feed: Feed, share: range, interruption: Interruption) -> dict[str, Any]:
-        result = Evaluation(self.session.model, feed)
-        with progress_bar("validating", len(share), self._progress) as advance:
+    def _validate(self, monitor: Monitor, pause: Callable[[], None]) -> Evaluation | None:
+        return validate(self._session, self._validation, self._feed, self._fleet, monitor, pause)
 
-            def watch(done: int) -> None:
-                interruption.check()
+
+def validate(
+    session: Session,
+    feed: Feed | None,
+    training_feed: Feed,
+    fleet: Fleet,
+    monitor: Monitor,
+    between_batches: Callable[[], None] = lambda: None,
+) -> Evaluation | None:
+    """Score all ranks' validation feeds as one. Without one, the training feed gives the task."""
+    result, totals = Evaluation(session.model, feed or training_feed), None
+    if feed:
+        share = fleet.share(range(feed.count))
+        with monitor.stage("validating", len(share)) as advance:
+
+            def after_batch(done: int) -> None:
                 advance(done)
+                between_batches()
 
-            result.add(self.session, share, watch)
-        return result.totals()
+            result.add(session, share, after_batch)
+        totals = result.totals()
+    if not any(all_totals := fleet.gather("the scores", totals)):
+        return None
+    if fleet.size > 1:  # Each rank merges them in one order, and so gets the same figures.
+        result = Evaluation(session.model, feed or training_feed)
+        for its in filter(None, all_totals):
+            result.merge(its)
+    result.check_not_empty()
+    return result
 
 
 def checked_callbacks(callbacks: Any) -> list[Callback]:
@@ -216,35 +206,3 @@ def checked_callbacks(callbacks: Any) -> list[Callback]:
     if not all(map(callable, listed)):
         raise ArgumentError(f"callbacks must be functions that take an epoch, got {callbacks!r}")
     return listed
-
-
-def _validation_feed(model: Model, validation: Any) -> Feed | None:
-    if validation is None or validation is False:
-        return None
-    if isinstance(validation, Data | Dataset):
-        part = validation.to_evaluate if isinstance(validation, Data) else validation
-        return feed_for(model, part, None)
-    if not isinstance(validation, tuple | list) or len(validation) != 2:
-        raise ArgumentError(
-            "validation must be (images, labels) or a part of what open_data returned, "
-            f"got {type(validation).__name__}"
-        )
-    return feed_for(model, *validation)
-
-
-def _adopt_classes(model: Model, dataset: Dataset) -> None:
-    """A network without names of its own learns the data's, and so can say them afterwards."""
-    if model.ignore_label is None:
-        model.ignore_label = dataset.ignore_label
-    if dataset.task == "values":
-        if [output.task for output in model.outputs] != ["values"]:  # Its loss is planned already.
-            raise DataError(
-                f"{dataset.source} has real numbers, but the model is not known to give them. Use "
-                "`timlcy finetune`; or end it in SquaredErrorCost, or pass --task values."
-            )
-        if len(names := dataset.classes.names) == math.prod(model.outputs[0].shape[1:]):
-            model.classes = model.classes or list(names.values())
-    elif model.classes is None and len(dataset.classes.names) == model.class_count(
-        model.scored_output()
-    ):
-        model.classes = dataset.classes.to_record()

@@ -1,9 +1,11 @@
-"""The record of a training run."""
+"""The record of a training run: its finished epochs, and its place in the next."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, astuple, dataclass, fields
+from dataclasses import asdict, astuple, dataclass, field, fields, replace
+from typing import Any
 
+from timlcy._support import plots
 from timlcy._support.files import PathLike, replacing
 
 
@@ -29,15 +31,13 @@ class History(list[Epoch]):
 
     def save(self, path: PathLike) -> None:
         """Write it as CSV."""
-        rows = [[field.name for field in fields(Epoch)]]
+        rows = [[column.name for column in fields(Epoch)]]
         rows += [["" if value is None else f"{value:.7g}" for value in astuple(e)] for e in self]
         with replacing(path) as file:
             file.write("".join(",".join(row) + "\n" for row in rows).encode())
 
     def plot(self, path: PathLike) -> None:
         """Draw loss and accuracy, as PNG, SVG or PDF. This needs matplotlib."""
-        from timlcy._support import plots
-
         plots.history(
             [epoch.epoch for epoch in self],
             [epoch.loss for epoch in self],
@@ -45,3 +45,26 @@ class History(list[Epoch]):
             [epoch.val_accuracy for epoch in self],
             path,
         )
+
+
+@dataclass
+class Position:
+    """How far a run has come. Every random choice follows from this and the seed."""
+
+    first_step: int
+    history: History = field(default_factory=History)
+    stopped: bool = False  # By a callback.
+    # Within the epoch after those in the history:
+    reached: int = 0
+    samples: int = 0
+    loss_sum: float = 0
+    rate: float = 0
+    seconds: float = 0
+
+    def record(self) -> dict[str, Any]:
+        return vars(self) | {"history": [asdict(epoch) for epoch in self.history]}
+
+    @classmethod
+    def of(cls, record: dict[str, Any]) -> Position:
+        history = History(Epoch(**epoch) for epoch in record["history"])
+        return replace(cls(**record), history=history)

@@ -11,12 +11,8 @@ from typing import Any
 held_signals: list[float] = []
 
 
-class Interrupted(Exception):
-    """Unwinds a run from between two steps."""
-
-
 class Interruption:
-    """Holds back signals. On leaving, it lets the first do what it would have done.
+    """Holds back signals, until `deliver` or the end of its block lets the first one act.
 
     Later ones are dropped, since `timeout` and service managers often send a signal twice.
     """
@@ -41,13 +37,15 @@ class Interruption:
     def is_pending(self) -> bool:
         return self._received is not None
 
-    def check(self) -> None:
-        if self._received:
-            raise Interrupted
+    def deliver(self) -> None:
+        """Let the pending signal act. This returns only if the program's own handler does."""
+        self.__exit__()
+        self.__enter__()
 
     def __exit__(self, *error: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
-        if self._received:
+        while self._handlers:
+            signal.signal(*self._handlers.popitem())
+        number, self._received = self._received, None
+        if number:
             held_signals.clear()
-            signal.raise_signal(self._received)
+            signal.raise_signal(number)

@@ -1,15 +1,16 @@
-"""Behind a Trainer: the two halves of a step, and the state that a checkpoint keeps."""
+"""Does a Trainer's work: the two halves of a step, and the state that a checkpoint keeps."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from timlcy._model import pixels
 from timlcy._planning.setup import TrainingSetup
+from timlcy._runtime.packed_weights import InPlan
 from timlcy._runtime.parameters import same_values
 from timlcy._runtime.session import Session
 from timlcy._runtime.training_engine import Targets, TrainingEngine
@@ -18,10 +19,8 @@ from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, DivergedError, FormatError, ShapeError
 from timlcy._support.log import log
 from timlcy._support.text import listed
-from timlcy._support.types import Array, Floats
+from timlcy._support.types import Array, Floats, LazyRows
 from timlcy._tasks.objective import Objective, objectives_of
-from timlcy._training.fleet import exchange
-from timlcy._training.fleet.alone import Fleet
 from timlcy._training.optimizers import Optimizer
 
 if TYPE_CHECKING:
@@ -29,23 +28,34 @@ if TYPE_CHECKING:
 
 
 class Learner:
+    """Takes one of so many `shares` of each batch.
+
+    `buffer_bytes` gives the memory that a fleet needs beside the plan, to exchange so many values.
+    """
+
     def __init__(
         self,
         session: Session,
         optimizer: Optimizer,
-        frozen: Sequence[str] = (),
+        *,
+        freeze: Iterable[str] = (),
         clip_norm: float | None = None,
         class_weights: ArrayLike | None = None,
-        fleet: Fleet | None = None,
+        shares: int = 1,
+        buffer_bytes: Callable[[int], int] | None = None,
     ) -> None:
-        self.session, self.optimizer, self.steps = session, optimizer, 0
-        self.fleet = fleet = fleet or Fleet()
-        if fleet.shares > 1 and session.model.graph.mixes_samples:
+        self.session, self.optimizer, self.steps, self._shares = session, optimizer, 0, shares
+        if shares > 1 and session.model.graph.mixes_samples:
             raise ArgumentError(
                 "this model's graph mixes the samples of a batch, so ranks cannot split one. "
                 "Let them average their weights instead."
             )
-        self.tasks, self.frozen, self.clip_norm = objectives_of(session.model), frozen, clip_norm
+        if not np.iterable(freeze):
+            raise ArgumentError(f"freeze must be a list of layers' names, got {freeze!r}")
+        names = [freeze] if isinstance(freeze, str) else freeze
+        self.frozen = frozen = sorted({session.model.graph[name].name for name in names})
+        self.clip_norm = None if clip_norm is None else checks.number("clip_norm", clip_norm, 1e-30)
+        self.tasks = objectives_of(session.model)
         self.class_weights = _checked_class_weights(class_weights, self.tasks)
         for task in self.tasks:
             task.check_trainable(self.class_weights)
@@ -58,10 +68,11 @@ class Learner:
             and math.prod(node.shape) == node.shape[1]
         ]
         self._last_samples = 1
-        untracked = self._pointwise_norms if session.samples_at_most <= fleet.shares else ()
+        untracked = self._pointwise_norms if session.samples_at_most <= shares else ()
         setup = TrainingSetup(self.tasks, optimizer, frozen, self.class_weights, untracked)
-        buffers = exchange.buffer_bytes(_changing_values(session, setup)) if fleet.mode else 0
-        self._engine = session.plan_training(setup, fleet.shares, buffers)
+        buffers = buffer_bytes(_changing_values(session, setup)) if buffer_bytes else 0
+        self._engine = session.plan_training(setup, shares, buffers)
+        self.fixed_parameters = setup.fixed_parameters(session.model.graph)
         if untracked:
             self._warn_of_norms("so it keeps to its running statistics, as if they were frozen")
 
@@ -79,23 +90,23 @@ class Learner:
 
     @property
     def engine(self) -> TrainingEngine:
-        """Able to run. The caller holds the session's lock."""
+        """The engine, made ready to run. The caller holds the session's lock."""
         self.session.ready(self._engine)
         return self._engine
 
     def step(self, x: ArrayLike, labels: Any) -> float:
+        if self._shares > 1:
+            raise ArgumentError(
+                "ranks in sync train through fit; a step would be this rank's alone"
+            )
         with self.session.lock:
-            loss = self.backward(x, labels)
+            loss = self.run_passes(*self.checked_batch(x, labels))
             self.apply(loss)
         return loss
 
-    def backward(self, x: ArrayLike, labels: Any) -> float:
-        """Work out a batch's mean gradient, and return its mean loss. No parameter changes."""
-        return self.run_passes(*self.checked_batch(x, labels))
-
-    def checked_batch(self, x: ArrayLike, labels: Any) -> tuple[Array, list[Targets]]:
+    def checked_batch(self, x: Any, labels: Any) -> tuple[Array | LazyRows, list[Targets]]:
         session = self.session
-        inputs = session.checked_inputs(x)
+        inputs = x if isinstance(x, LazyRows) else session.checked_inputs(x)
         most = max(session.settings.batch_size, session.model.graph.input.shape[0])
         if not 0 < len(inputs) <= most:
             raise ShapeError(
@@ -104,14 +115,18 @@ class Learner:
             )
         samples = session.samples_in(len(inputs))
         targets = self._targets(labels, samples)
-        pixels.note_training_batch(session.model, inputs)
+        if not isinstance(inputs, LazyRows):
+            pixels.note_training_batch(session.model, inputs)
         # An epoch's short last batch does no harm.
         if self._pointwise_norms and samples == self._last_samples == 1:
             self._warn_of_norms("so no gradient passes it")
         self._last_samples = samples
         return inputs, targets
 
-    def run_passes(self, x: Array, targets: Sequence[Targets], first_sample: int = 0) -> float:
+    def run_passes(
+        self, x: Array | LazyRows, targets: Sequence[Targets], first_sample: int = 0
+    ) -> float:
+        """Work out a batch's mean gradient, and return its mean loss. No parameter changes."""
         session = self.session
         with session.lock:
             seed = session.settings.seed
@@ -147,6 +162,10 @@ class Learner:
                 raise ArgumentError("there are no gradients before the first step")
             return {name: source.read() for name, source in self._engine.slot("gradient").items()}
 
+    def slots(self) -> dict[str, dict[str, InPlan]]:
+        """What the optimiser keeps for each parameter, by slot. The caller holds the lock."""
+        return {slot: self.engine.slot(slot) for slot in self.optimizer._slots()}
+
     def state(self) -> dict[str, Source]:
         """The parameters, and each slot of the optimiser as SLOT/PARAMETER.
 
@@ -157,8 +176,8 @@ class Learner:
             self.session.ready(self._engine)
             slots = {
                 f"{slot}/{name}": source
-                for slot in self.optimizer._slots()
-                for name, source in self._engine.slot(slot).items()
+                for slot, tensors in self.slots().items()
+                for name, source in tensors.items()
             }
             sources = {name: model.store[name] for name in model.graph.parameters}
             return {name: s for name, s in sources.items() if s.dtype == "float32"} | slots
@@ -175,7 +194,7 @@ class Learner:
         }
 
     def restore(self, tensors: Mapping[str, Source], steps: int, path: str) -> None:
-        """Other tensors are passed over, such as the slots of a parameter that no longer learns."""
+        """Take a saved `state`. Tensors that this learner has no use for are passed over."""
         session = self.session
         for name, needed in self.state_shapes().items():
             if name not in tensors or tensors[name].shape != needed.shape:

@@ -1,4 +1,4 @@
-"""Finding out before training that its results would not fit their disks."""
+"""Checks before training that its results will fit their disks."""
 
 from __future__ import annotations
 

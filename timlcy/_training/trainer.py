@@ -1,26 +1,37 @@
-"""One update at a time, or whole epochs of them."""
+"""The public Trainer: one update at a time, or whole epochs of them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from timlcy._network import Network
+from timlcy._data import provenance
+from timlcy._data.data import Data
+from timlcy._data.dataset import Dataset
+from timlcy._data.feed import Feed
+from timlcy._data.images import augmentation
+from timlcy._data.public import unwrapped
+from timlcy._model.model import Model
+from timlcy._network import Network, session_of
 from timlcy._runtime.allocation import explaining_no_memory
-from timlcy._support import checks
 from timlcy._support.errors import ArgumentError
 from timlcy._support.files import PathLike
+from timlcy._support.progress import ProgressOption
 from timlcy._support.types import Floats
-from timlcy._training.fleet import joined
+from timlcy._tasks.evaluation import feed_for
+from timlcy._tasks.objective import objective_class
+from timlcy._training.checkpoint import open_checkpoint
+from timlcy._training.epochs import Callback, TrainingRun
+from timlcy._training.fleet import exchange, joined
+from timlcy._training.fleet.alone import Fleet
+from timlcy._training.history import History
 from timlcy._training.learner import Learner
 from timlcy._training.optimizers import Optimizer
+from timlcy._training.splitting import split_for_training
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-    from timlcy._training.history import Epoch, History
 
 
 class Trainer:
@@ -39,7 +50,7 @@ class Trainer:
         freeze: Iterable[str] = (),
         clip_norm: float | None = None,
         class_weights: ArrayLike | None = None,
-        fleet: str | None = None,
+        fleet: str | Fleet | None = None,
     ) -> None:
         if not isinstance(net, Network) or not isinstance(optimizer, Optimizer):
             raise ArgumentError("a Trainer expects a Network and an optimiser such as SGD(0.01)")
@@ -48,15 +59,17 @@ class Trainer:
                 f"training needs level 1, and this network is at level {net.level}; "
                 "build or load it with level=1, or use net.clone(level=1)"
             )
-        if not np.iterable(freeze):
-            raise ArgumentError(f"freeze must be a list of layers' names, got {freeze!r}")
-        names = [freeze] if isinstance(freeze, str) else freeze
-        frozen = sorted({net._model.graph[name].name for name in names})
-        clip = None if clip_norm is None else checks.number("clip_norm", clip_norm, 1e-30)
-        self.net = net
-        ranks = joined(fleet)
-        with ranks.together():
-            self._learner = Learner(net._session, optimizer, frozen, clip, class_weights, ranks)
+        self.net, self._fleet = net, fleet if isinstance(fleet, Fleet) else joined(fleet)
+        with self._fleet.together():
+            self._learner = Learner(
+                session_of(net),
+                optimizer,
+                freeze=freeze,
+                clip_norm=clip_norm,
+                class_weights=class_weights,
+                shares=self._fleet.shares,
+                buffer_bytes=exchange.buffer_bytes if self._fleet.size > 1 else None,
+            )
 
     @property
     def optimizer(self) -> Optimizer:
@@ -85,10 +98,6 @@ class Trainer:
 
         With several outputs, `labels` is a tuple with an entry for each, or one array for all.
         """
-        if self._learner.fleet.shares > 1:
-            raise ArgumentError(
-                "ranks in sync train through fit; a step would be this rank's alone"
-            )
         return self._learner.step(x, labels)
 
     @explaining_no_memory("training")
@@ -101,35 +110,75 @@ class Trainer:
         validation: Any = None,
         shuffle: bool = True,
         augment: bool | str | Iterable[str] = (),
-        callbacks: Iterable[Callable[[Epoch], object]] = (),
+        callbacks: Iterable[Callback] = (),
         checkpoint: PathLike | None = None,
         checkpoint_every: float = 60,
-        progress: bool = False,
+        progress: ProgressOption = False,
+        stop: threading.Event | None = None,
     ) -> History:
         """Train on arrays, on what `open_data` returned, or on one of its parts.
 
         `validation` is `(x, labels)` or such a part. Whole data brings its own, and False turns
         that off. `augment` names some of "crop", "flip" and "brightness". Each callback is given
         every finished epoch, and ends the run by returning True. With `checkpoint`, the run is
-        saved there after each epoch, every so many seconds, and on Ctrl-C or SIGTERM; the same
-        call then resumes it, and ends with the same bits. The network's seed fixes the whole run.
+        saved there after each epoch, every so many seconds, and when it is stopped; the same call
+        then resumes it, and ends with the same bits. The network's seed fixes the whole run.
         """
-        from timlcy._training.checkpoint import Checkpoint
-        from timlcy._training.epochs import TrainingRun
-
-        fleet = self._learner.fleet
+        fleet, model = self._fleet, self._learner.session.model
         with fleet.together():
-            run = TrainingRun(
-                self,
-                x,
-                labels,
-                epochs=epochs,
-                validation=validation,
-                shuffle=shuffle,
-                augment=augment,
-                callbacks=callbacks,
-                progress=progress,
+            monitor, learnt = fleet.monitor(progress, stop), provenance.learnt_images(model)
+            saved, conventions = open_checkpoint(fleet, checkpoint, checkpoint_every)
+            x, validation = (
+                unwrapped(k, not conventions.split_by_content) for k in (x, validation)
             )
-            if (path := fleet.checkpoint_path(checkpoint)) is not None:
-                run.keep_in(Checkpoint(path, checkpoint_every))
-            return run.finish()
+            if isinstance(x, Data):
+                fleet.share_classes(x)
+                x.check_trainable()
+                x.record_levels(model)
+                data = split_for_training(x, learnt, conventions)
+                x, validation = data.train, data.val if validation is None else validation
+            feed, scored = feeds_for(model, x, labels, validation, augmentation.checked(augment))
+            run = planned_run(
+                self,
+                feed,
+                validation=scored,
+                epochs=epochs,
+                shuffle=shuffle,
+                callbacks=callbacks,
+                monitor=monitor,
+            )
+            if saved:
+                saved.begin(run.job(), self._learner.state_shapes())
+            history = run.finish(saved)
+        if isinstance(x, Dataset):
+            provenance.record_training(model, x, learnt)
+        return history
+
+
+def planned_run(trainer: Trainer, feed: Feed, **settings: Any) -> TrainingRun:
+    """A run of this trainer, which has not begun. `settings` are those of TrainingRun."""
+    return TrainingRun(trainer._learner, trainer._fleet, feed, step=trainer.step, **settings)
+
+
+def learner_of(trainer: Trainer) -> Learner:
+    return trainer._learner
+
+
+def feeds_for(
+    model: Model, x: Any, labels: Any, validation: Any, augment: Sequence[str]
+) -> tuple[Feed, Feed | None]:
+    """The feeds for these arguments of `fit`. A model without names takes a data set's."""
+    if isinstance(x, Dataset):
+        objective_class(x.task).take_names(model, x)
+    feed = feed_for(model, x, labels, augment)
+    if validation is None or validation is False:
+        return feed, None
+    if isinstance(validation, Data | Dataset):
+        part = validation.to_evaluate if isinstance(validation, Data) else validation
+        return feed, feed_for(model, part)
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise ArgumentError(
+            "validation must be (images, labels) or a part of what open_data returned, "
+            f"got {type(validation).__name__}"
+        )
+    return feed, feed_for(model, *validation)

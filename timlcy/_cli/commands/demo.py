@@ -50,8 +50,8 @@ def run(options: Namespace) -> None:
     layers += [L.Conv(8, 5), L.ReLU(), L.MaxPool(2), L.Conv(16, 3), L.ReLU(), L.MaxPool(2)]
     layers += [L.Linear(64), L.ReLU(), L.Linear(10), L.SoftmaxCost()]
     net = timlcy.Network(layers, batch_size=_BATCH, seed=options.seed, threads=options.threads)
-    steps = defaults.steps(count, _BATCH, _EPOCHS)
-    trainer = timlcy.Trainer(net, defaults.optimizer("adam", 1e-2, steps))
+    schedule = defaults.schedule(count, batch_size=_BATCH, epochs=_EPOCHS, rate=1e-2)
+    trainer = timlcy.Trainer(net, schedule.optimizer)
     start = time.perf_counter()
     trainer.fit(x, labels, epochs=_EPOCHS, progress=True)
     print(f"Trained in {time.perf_counter() - start:.1f} s with the {timlcy.isa()} kernels.")

@@ -28,9 +28,10 @@ def add_options(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     from timlcy._cli import load_options
     from timlcy._network import batched_network
+    from timlcy._opening import declared_task
 
     model = load_options.named_model(options)
-    data = load_options.data(options, model.ignore_label, task=load_options.declared_task(model))
+    data = load_options.data(options, model.ignore_label, task=declared_task(model))
     net = batched_network(model, batch_size=options.batch_size, **load_options.resources(options))
     if options.ignore_label is not None:
         net.ignore_label = options.ignore_label

@@ -35,16 +35,7 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from timlcy._cli import load_options, train_outputs
-    from timlcy._training.finetune.options import Options
+    from timlcy._cli import train_outputs
     from timlcy._training.finetune.stages import Finetuning
 
-    train_outputs.check(options)
-    seed = options.seed or 0
-    data = load_options.data(options, seed=seed)
-    names = ["unfreeze", "epochs", "rate", "batch_size", "augment", "balance"]
-    names += ["checkpoint", "checkpoint_every", "fleet"]
-    settings = {name: getattr(options, name) for name in names} | load_options.resources(options)
-    chosen = Options(seed=seed, progress=True, keeps_size=bool(options.input_shape), **settings)
-    job = Finetuning(load_options.model_file(options), data, chosen)
-    train_outputs.save(options, *job.run(train_outputs.with_room(options, job.model)), data)
+    train_outputs.run(options, Finetuning)

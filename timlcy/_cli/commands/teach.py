@@ -1,11 +1,13 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from timlcy._cli import fleet, overwriting
 from timlcy._cli import options as shared
 from timlcy._cli.printing import as_typed, print_json, table
+from timlcy._support.errors import ArgumentError
+from timlcy._support.files import check_writable
 
 if TYPE_CHECKING:
     from timlcy._training.teach.lesson import Lesson
@@ -24,6 +26,9 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="FILE", help="the taught model, .timlcy; it may be MODEL"
     )
+    parser.add_argument(
+        "--forget", action="store_true", help="keep only the model's trunk, and none of its classes"
+    )
     shared.add_json(parser)
     fleet.add_option(parser)
     shared.add_preprocessing(parser)
@@ -31,59 +36,46 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from timlcy._support.files import check_writable
     from timlcy._support.lock import locked
 
     if options.out is None:  # Another rank saves the result.
-        planned(options).sums(progress=True)
+        _planned(options).run()
         return
-    check_writable(options.out)
-    with locked(options.out):  # Else a lesson that ran meanwhile would be lost.
-        lesson = planned(options)
-        lesson.finish(lesson.sums(progress=True)).save(options.out)
-    report(options, lesson)
-
-
-def planned(options: Namespace) -> Lesson:
-    from timlcy._cli import load_options
-    from timlcy._data.fingerprints import fingerprints
-    from timlcy._model.lessons import Lessons
-    from timlcy._support.errors import ArgumentError
-    from timlcy._support.files import check_writable
-    from timlcy._training.fleet import joined
-    from timlcy._training.teach.in_fleet import lesson_for
-    from timlcy._training.teach.lesson import open_lesson
-
-    saves = options.out is not None
-    if saves and not options.out.lower().endswith(".timlcy"):
+    if not options.out.lower().endswith(".timlcy"):
         raise ArgumentError(
             f"{options.out}: only a .timlcy file keeps what was taught. Save one, and export it "
             "with `timlcy convert`."
         )
-    data = open_lesson(options.data, classes=options.classes, ignore_label=options.ignore_label)
-    overwriting.check_data(options, data.files())
-    model = load_options.model_file(options)
-    if not (earlier := Lessons.of(model)):
-        overwriting.check_source(options)
-    kept = earlier.images(model.classes) if earlier else {}
-    overwriting.check_lessons(options, kept, {*filter(None, fingerprints(data.main))})
-    lesson = lesson_for(joined(options.fleet), model, data, **load_options.resources(options))
-    if saves:
+    check_writable(options.out)
+    with locked(options.out):  # Else a lesson that ran meanwhile would be lost.
+        lesson = _planned(options)
+        if not lesson.earlier:
+            overwriting.check_source(options)
+        overwriting.check_lessons(options, lesson.learnt, lesson.selection.shown)
         check_writable(options.out, lesson.file_size)
+        net = lesson.run()
+        net.save(options.out)
+    _print(options, net.report or {}, lesson.known)
+
+
+def _planned(options: Namespace) -> Lesson:
+    from timlcy._cli import load_options
+    from timlcy._training.teach.lesson import Lesson
+
+    lesson = Lesson(options.model, options.data, load_options.job_options(options))
+    overwriting.check_data(options, lesson.data.files() if lesson.data else ())
     return lesson
 
 
-def report(options: Namespace, lesson: Lesson) -> None:
-    counts = {"taught": lesson.taught, "corrected": lesson.corrected}
-    counts |= {"repeated": lesson.repeated, "skipped": lesson.damaged}
+def _print(options: Namespace, report: dict[str, Any], known: list[str]) -> None:
     if options.json:
-        classes = {"classes": list(lesson.counts), "images": list(lesson.counts.values())}
-        print_json({"out": as_typed(options.out), **classes, **counts})
+        print_json({"out": as_typed(options.out), **report})
         return
-    if len(lesson.counts) <= _MOST_PRINTED:
-        rows = [(k, n, "" if k in lesson.known else "new") for k, n in lesson.counts.items()]
+    if len(report["classes"]) <= _MOST_PRINTED:
+        counts = zip(report["classes"], report["images"])
+        rows = [(name, count, "" if name in known else "new") for name, count in counts]
         print(table([("class", "images", ""), *rows], "<><"), end="\n\n")
-    moved = f", and moved {lesson.corrected} to another class" if lesson.corrected else ""
-    print(f"Saved {options.out}: taught {lesson.taught} new image(s){moved}")
-    if lesson.damaged:
-        print(f"Skipped {lesson.damaged} damaged image(s)")
+    moved = f", and moved {report['corrected']} to another class" if report["corrected"] else ""
+    print(f"Saved {options.out}: taught {report['taught']} new image(s){moved}")
+    if report["skipped"]:
+        print(f"Skipped {report['skipped']} damaged image(s)")

@@ -8,7 +8,7 @@ import numpy as np
 
 from timlcy._data.boxes.dataset import CLASS, CORNERS, KIND
 from timlcy._data.export import CROWD
-from timlcy._support.types import Array, Floats, Shape
+from timlcy._support.types import Array, Floats, LazyRows, Shape
 
 _SPREAD = 0.09  # The sigma of a box's Gaussian, as a share of its width and of its height.
 _LEAST_SIGMA = 0.5  # Cells. A small box is often found by a neighbour, which must know its sides.
@@ -19,23 +19,35 @@ _LEAST_SEEN = 0.3  # The share of a box that a crop must leave, for it to be lea
 _NEAREST = 0.05  # Cells from a side. The middle of a tiny box's cell may lie outside the box.
 
 
-def dense_targets(labels: Array, shape: Shape) -> tuple[Floats, int]:
-    """For maps of (classes + 4, rows, columns): as `box_loss` takes them, and how many boxes."""
-    classes, rows, columns = shape[0] - 4, shape[1], shape[2]
-    targets, count = np.zeros((len(labels), rows, columns, classes + 5), np.float32), 0
-    for target, its in zip(targets, np.asarray(labels)):
-        its = its[its[:, CLASS] >= 0]
-        corners = its[:, CORNERS].clip(0, 1)
-        areas = _areas(corners)
-        learnt = (its[:, KIND] != CROWD) & (areas > _LEAST_SEEN * _areas(its[:, CORNERS]))
-        boxes = (corners * np.array([columns, rows] * 2, float)).tolist()
-        for k in np.flatnonzero(~learnt & (areas > 0)):
-            target[_cells_under(boxes[k])][..., int(its[k, CLASS])] = -1
-        for k in np.argsort(-areas, kind="stable"):  # The smaller box wins a cell.
-            if learnt[k]:
-                _draw(target, int(its[k, CLASS]), boxes[k])
-        count += int(learnt.sum())
-    return targets, count
+def dense_targets(labels: Array, shape: Shape) -> tuple[LazyRows, int]:
+    """`box_loss`'s targets for maps of (classes + 4, rows, columns), and the count of boxes.
+
+    They are as large as the maps, so each image's are drawn straight into the plan's buffer.
+    """
+    images = [its[its[:, CLASS] >= 0] for its in np.asarray(labels)]
+
+    def write(image: int, row: Array) -> None:
+        row[...] = 0
+        _draw_image(row.reshape(*shape[1:], shape[0] + 1), images[image])
+
+    return LazyRows(len(images), write), sum(int(_is_learnt(its).sum()) for its in images)
+
+
+def _is_learnt(labels: Array) -> Array:
+    corners = labels[:, CORNERS]
+    is_seen = _areas(corners.clip(0, 1)) > _LEAST_SEEN * _areas(corners)
+    return np.asarray((labels[:, KIND] != CROWD) & is_seen)
+
+
+def _draw_image(target: Floats, labels: Array) -> None:
+    corners, learnt = labels[:, CORNERS].clip(0, 1), _is_learnt(labels)
+    areas, (rows, columns, _) = _areas(corners), target.shape
+    boxes = (corners * np.array([columns, rows] * 2, float)).tolist()
+    for k in np.flatnonzero(~learnt & (areas > 0)):
+        target[_cells_under(boxes[k])][..., int(labels[k, CLASS])] = -1
+    for k in np.argsort(-areas, kind="stable"):  # The smaller box wins a cell.
+        if learnt[k]:
+            _draw(target, int(labels[k, CLASS]), boxes[k])
 
 
 def _areas(corners: Array) -> Array:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from timlcy._data.boxes.dataset import BoxDataset, BoxLabelling, LabelledBoxes
 from timlcy._model.family_table import OWN
 from timlcy._primitives import losses
@@ -49,14 +51,15 @@ class BoxesObjective(SquaredError):
         if not self._has_own_head:
             return super().targets(labels, samples, class_weights)
         targets, count = dense_targets(labels, self.output.shape[1:])
-        return Targets([targets.reshape(samples, -1)], 1 / max(count, 1), is_blank=not count)
+        return Targets([targets], 1 / max(count, 1), is_blank=not count)
 
     def _image_loss(self, outputs: list[Floats], image: int, labels: Array) -> float:
         """The loss of one image of a batch, summed over its boxes. 0 for another family."""
         if not self._has_own_head:
             return 0
-        y, targets = outputs[0][image], dense_targets(labels[None], self.output.shape[1:])[0]
-        cells = y.reshape(len(y), -1).T
+        cells = outputs[0][image].reshape(self.output.shape[1], -1).T
+        targets = np.empty((1, cells.size + len(cells)), np.float32)
+        dense_targets(labels[None], self.output.shape[1:])[0].fill(targets, 0)
         return float(kernels("box_loss").loss_of(cells, targets.reshape(len(cells), -1)))
 
     def labelling(self, dataset: Dataset) -> Labelling:

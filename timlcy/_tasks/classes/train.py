@@ -10,10 +10,8 @@ from timlcy._data.classes import places_of
 from timlcy._data.labelling import ClassLabelling, Labelling
 from timlcy._model.lessons import UNKNOWN
 from timlcy._model.task_table import TASKS
-from timlcy._tasks import heads
 from timlcy._tasks.confusion import Confusion
 from timlcy._tasks.cross_entropy import CrossEntropy
-from timlcy.layers import SoftmaxCost
 
 if TYPE_CHECKING:
     from timlcy._data.dataset import Dataset
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
     from timlcy._model.outputs import Output
     from timlcy._support.types import Array, Floats
     from timlcy._tasks.metric import Metric, Row
-    from timlcy.layers._base import Node
 
 
 class ClassesMetric(Confusion):
@@ -37,7 +34,6 @@ class ClassesMetric(Confusion):
 
 class ClassesObjective(CrossEntropy):
     name = "classes"
-    head_reads_vector = True
 
     @classmethod
     def suits(cls, model: Model, output: Output) -> bool:
@@ -56,12 +52,8 @@ class ClassesObjective(CrossEntropy):
     def useful_top(self, top: int) -> int:
         return top if top < self.decoder.classes else 1
 
-    @classmethod
-    def new_head(cls, model: Model, dataset: Dataset) -> tuple[Model, Node]:
-        width = len(dataset.classes.names)
-        joined, head = heads.with_linear_head(heads.trunk(model), width, SoftmaxCost())
-        joined.classes, joined.ignore_label = dataset.classes.to_record(), dataset.ignore_label
-        return joined, head
+    def class_counts(self, dataset: Dataset) -> Array:
+        return self.count_labels(self.labelling(dataset), dataset.picks.tolist())
 
 
 def _as_one_class_or_unknown(dataset: Dataset, taught: str) -> Dataset:

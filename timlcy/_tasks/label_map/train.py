@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from timlcy._data.images.decoding import DamagedImageError
 from timlcy._data.labelling import Labelling, MapLabelling
-from timlcy._storage.sources import Filler
-from timlcy._support.errors import DataError
-from timlcy._tasks import heads
+from timlcy._support.log import log
 from timlcy._tasks.confusion import Confusion, Tally
 from timlcy._tasks.cross_entropy import CrossEntropy
-from timlcy.layers import Conv, Resize, SoftmaxCost
 
 if TYPE_CHECKING:
     from timlcy._data.dataset import Dataset
     from timlcy._model.model import Model
     from timlcy._support.types import Array, Floats
     from timlcy._tasks.metric import Figures, Metric, Report, Row
-    from timlcy.layers._base import Node
+
+_MOST_COUNTED = 200  # Maps.
 
 
 class LabelMapMetric(Confusion):
@@ -44,6 +44,7 @@ class LabelMapMetric(Confusion):
 class LabelMapObjective(CrossEntropy):
     name = "label_map"
     measure, largest_batch = "pixel accuracy", 4
+    longest_side = 480
 
     def labelling(self, dataset: Dataset) -> Labelling:
         model, (rows, columns) = self.model, self.output.size
@@ -54,30 +55,21 @@ class LabelMapObjective(CrossEntropy):
     def metric(self, top: int, labelling: Labelling | None = None) -> Metric:
         return LabelMapMetric(self, labelling, top)
 
+    def class_counts(self, dataset: Dataset) -> Array:
+        """Of pixels. Of many maps, some from all over the set stand for all."""
+        labelling, counts = self.labelling(dataset), np.zeros(self.decoder.classes)
+        for index in dataset.picks[:: -(-len(dataset) // _MOST_COUNTED)].tolist():
+            with suppress(DamagedImageError):
+                counts += self.count_labels(labelling, [index])
+        return counts
+
     @classmethod
-    def new_head(cls, model: Model, dataset: Dataset) -> tuple[Model, Node]:
-        """The new head is a convolution like the old one, enlarged to the old output's size."""
-        output = model.scored_output()
-        old = heads.old_head(model, output)
-        if not output.size or old is None or not isinstance(old.layer, Conv):
-            raise DataError(
-                "the data has a label for each pixel, but this model does not end in a convolution "
-                "that gives a map. Fine-tune a segmentation model, or use `timlcy train scene`."
+    def take_names(cls, model: Model, dataset: Dataset) -> None:
+        super().take_names(model, dataset)
+        if model.ignore_label is None and "255" in [*dataset.classes.names.values()][2:]:
+            log.warning(
+                "255 counts as a class. If it marks unlabelled pixels, pass --ignore-label 255."
             )
-        trunk = heads.without_labels(model, model.graph.rebuilt(outputs=old.inputs))
-        graph, classes = trunk.graph.rebuilt(), len(dataset.classes.names)
-        settings = old.layer._settings() | {"channels": classes, "groups": 1, "bias": True}
-        head = heads.append(graph, old.layer._from_settings(settings), "head")
-        if old.shape[2:] != output.size:
-            heads.append(
-                graph, Resize((output.size[0], output.size[1]), None, "bilinear"), "resize"
-            )
-        heads.append(graph, SoftmaxCost(), "softmaxcost")
-        joined, weight = trunk.with_graph(graph), graph[head].parameters["weight"]
-        # It starts at zero: random weights would give huge logits on features of unknown size.
-        joined.store[weight] = Filler(graph.parameters[weight].shape)
-        joined.classes, joined.ignore_label = dataset.classes.to_record(), dataset.ignore_label
-        return joined, graph[head]
 
 
 OBJECTIVE = LabelMapObjective

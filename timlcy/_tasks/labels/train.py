@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from timlcy._data.targets import TargetLabelling
-from timlcy._tasks import heads
 from timlcy._tasks.confusion import Confusion
 from timlcy._tasks.cross_entropy import CrossEntropy
 from timlcy._tasks.decoder import decoder_of
 from timlcy._tasks.labels.predict import PRESENT
 from timlcy._tasks.metric import Metric, Row
 from timlcy._tasks.scores import ScoresDecoder
-from timlcy.layers import Sigmoid
 
 if TYPE_CHECKING:
     from timlcy._data.dataset import Dataset
@@ -23,7 +21,6 @@ if TYPE_CHECKING:
     from timlcy._model.model import Model
     from timlcy._model.outputs import Output
     from timlcy._support.types import Array, Floats
-    from timlcy.layers._base import Node
 
 
 class LabelsMetric(Confusion):
@@ -46,7 +43,6 @@ class LabelsMetric(Confusion):
 
 class LabelsObjective(CrossEntropy):
     name = "labels"
-    head_reads_vector = True
 
     @classmethod
     def suits(cls, model: Model, output: Output) -> bool:
@@ -60,14 +56,6 @@ class LabelsObjective(CrossEntropy):
 
     def metric(self, top: int, labelling: Labelling | None = None) -> Metric:
         return LabelsMetric(self, labelling, top)
-
-    @classmethod
-    def new_head(cls, model: Model, dataset: Dataset) -> tuple[Model, Node]:
-        names = list(dataset.classes.names.values())
-        joined, head = heads.with_linear_head(heads.trunk(model), len(names), Sigmoid())
-        joined.classes = names if len(names) > 1 else [f"no {names[0]}", *names]
-        joined.set_task(cls.name)
-        return joined, head
 
 
 OBJECTIVE = LabelsObjective

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from timlcy._data.targets import TargetLabelling
-from timlcy._tasks import heads
+from timlcy._support.errors import DataError
 from timlcy._tasks.metric import Figures, Metric, Report, Row, figures_table
 from timlcy._tasks.squared_error import MeanSquaredError, SquaredError
-from timlcy.layers import SquaredErrorCost
 
 if TYPE_CHECKING:
     from timlcy._data.dataset import Dataset
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from timlcy._model.model import Model
     from timlcy._support.types import Array, Floats
     from timlcy._tasks.objective import Objective
-    from timlcy.layers._base import Node
 
 
 class RegressionMetric(MeanSquaredError):
@@ -117,7 +115,6 @@ class RegressionMetric(MeanSquaredError):
 
 class ValuesObjective(SquaredError):
     name = "values"
-    head_reads_vector = True
 
     @classmethod
     def for_data(cls, model: Model, dataset: Dataset) -> Objective:
@@ -135,11 +132,14 @@ class ValuesObjective(SquaredError):
         return RegressionMetric(self, labelling) if labelling else super().metric(top)
 
     @classmethod
-    def new_head(cls, model: Model, dataset: Dataset) -> tuple[Model, Node]:
-        names = list(dataset.classes.names.values())
-        joined, head = heads.with_linear_head(heads.trunk(model), len(names), SquaredErrorCost())
-        joined.classes = names
-        return joined, head
+    def take_names(cls, model: Model, dataset: Dataset) -> None:
+        if not model.is_regression:  # Its loss is planned already.
+            raise DataError(
+                f"{dataset.source} has real numbers, but the model is not known to give them. Use "
+                "`timlcy finetune`; or end it in SquaredErrorCost, or pass --task values."
+            )
+        if len(names := dataset.classes.names) == math.prod(model.outputs[0].shape[1:]):
+            model.classes = model.classes or list(names.values())
 
 
 OBJECTIVE = ValuesObjective

@@ -1,36 +1,43 @@
-"""A pretrained model, with a new head for the user's classes."""
+"""Gives a pretrained model a new head for the user's data."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from timlcy._data.data import Data, read_data
+from timlcy._data.data import HELD_OUT
 from timlcy._data.images import recipes
-from timlcy._data.public import OpenedData, unwrapped
+from timlcy._data.public import OpenedData
 from timlcy._network import Network
-from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support.files import PathLike
-from timlcy._training import pretrained
+from timlcy._support.progress import ProgressOption
 from timlcy._training.epochs import Callback
-from timlcy._training.finetune.options import Options
 from timlcy._training.finetune.stages import Finetuning
-from timlcy._training.fleet import joined
+from timlcy._training.options import Options
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
-@explaining_no_memory("fine-tuning")
 def finetune(
     model: PathLike | Network,
     data: PathLike | OpenedData,
     *,
     weights: PathLike | None = None,
     input_shape: Sequence[int] | None = None,
+    task: str | None = None,
+    detector: str | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
     preprocess: str | None = None,
     mean: recipes.Colours | PathLike | None = None,
     std: recipes.Colours | None = None,
     bgr: bool = False,
     resize: int | tuple[int, int] | None = None,
     crop: int | tuple[int, int] | None = None,
-    unfreeze: int | str = 0,
+    classes: PathLike | Sequence[str] | None = None,
+    ignore_label: int | None = None,
+    hold_out: float = HELD_OUT,
     epochs: int | None = None,
     rate: float | None = None,
     batch_size: int | None = None,
@@ -38,46 +45,23 @@ def finetune(
     balance: bool = False,
     callbacks: Iterable[Callback] = (),
     checkpoint: PathLike | None = None,
+    checkpoint_every: float = 60,
+    unfreeze: int | str = 0,
     seed: int = 0,
     threads: int | None = None,
     memory_limit: int | str | None = None,
-    progress: bool = False,
+    progress: ProgressOption = False,
+    stop: threading.Event | None = None,
     fleet: str | None = None,
 ) -> Network:
-    """A new level 3 network for the classes of `data`. The options are `timlcy finetune`'s.
+    """Make a level 3 network for the classes of `data`.
 
     Only the new head learns, unless `unfreeze` is a number of the convolution and linear layers
-    before it, or "all". A network that is given as `model` stays as it is.
+    before it, or "all".
+
+    The options are those of `timlcy finetune`, and the result's `report` is what `--json`
+    prints. A network that is given as `model` stays as it is.
     """
-    ranks = joined(fleet)
-    with ranks.together():
-        source = pretrained.opened(
-            model,
-            weights,
-            input_shape=input_shape,
-            preprocess=preprocess,
-            mean=mean,
-            std=std,
-            bgr=bgr,
-            resize=resize,
-            crop=crop,
-        )
-        options = Options(
-            unfreeze=unfreeze,
-            epochs=epochs,
-            rate=rate,
-            batch_size=batch_size,
-            augment=augment,
-            balance=bool(balance),
-            checkpoint=ranks.checkpoint_path(checkpoint),
-            seed=seed,
-            threads=threads,
-            memory_limit=memory_limit,
-            progress=progress,
-            callbacks=callbacks,
-            fleet=fleet,
-            keeps_size=input_shape is not None,
-        )
-        given = unwrapped(data)
-        opened = given if isinstance(given, Data) else read_data(ranks.own_path(given), seed=seed)
-        return Finetuning(source, opened, options).run()[0]
+    options = Options.of(locals())
+    with options.ranks.together():
+        return Finetuning(model, data, options).run().net

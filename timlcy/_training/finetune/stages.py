@@ -1,109 +1,131 @@
-"""A job's stages: all are planned and checked first, and each is freed before the next runs."""
+"""A fine-tuning job. All its stages are planned first, and each is freed before the next runs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
 from timlcy._data import provenance
-from timlcy._data.data import Data
-from timlcy._model.model import Model
-from timlcy._network import Network
+from timlcy._data.public import OpenedData
+from timlcy._formats import native
+from timlcy._model.task_table import TASKS
+from timlcy._network import Network, network_of, session_of
 from timlcy._planning.plan import LimitTooLowError
+from timlcy._runtime.allocation import explaining_no_memory
+from timlcy._support.errors import DataError
+from timlcy._support.files import PathLike
 from timlcy._support.text import format_bytes
-from timlcy._tasks.boxes.train import BoxesObjective
-from timlcy._tasks.objective import objective_class
+from timlcy._tasks.evaluation import feed_for
+from timlcy._tasks.fitting import CachedHead, head_class
 from timlcy._training import pretrained
-from timlcy._training.checkpoint import Checkpoint
-from timlcy._training.epochs import TrainingRun
-from timlcy._training.finetune import images
-from timlcy._training.finetune.box_head import BoxHeadStage
-from timlcy._training.finetune.head import HeadStage, knows_only_features
-from timlcy._training.finetune.on_features import FeatureStage, parameters_from
-from timlcy._training.finetune.options import Options
-from timlcy._training.finetune.scaling import TargetScale
-from timlcy._training.history import History
+from timlcy._training.checkpoint import open_checkpoint
+from timlcy._training.epochs import TrainingRun, validate
+from timlcy._training.finetune.on_features import FeatureStage
+from timlcy._training.finetune.on_images import run_on_images
+from timlcy._training.finetune.teachable import SumsForLater
+from timlcy._training.options import Options
+from timlcy._training.outcome import Outcome, concluded
 from timlcy._training.room import Files
+from timlcy._training.splitting import split_for_training
 
 
 class Finetuning:
-    """Making one plans it, and allocates nothing. `model` has the new head, which `run` trains."""
+    """Making one plans the job, and allocates nothing. `run` then trains the new head."""
 
-    def __init__(self, source: Model, data: Data, options: Options) -> None:
-        pretrained.check(source, "fine-tune")
-        options.ranks.share_classes(data)
+    @explaining_no_memory("planning to fine-tune")
+    def __init__(
+        self, model: PathLike | Network, given: PathLike | OpenedData, options: Options
+    ) -> None:
+        self._options, fleet = options, options.ranks
+        data = options.read_data(given, task=options.task)
+        self._checkpoint, conventions = open_checkpoint(
+            fleet, options.checkpoint, options.checkpoint_every
+        )
+        source = pretrained.opened(model, options, "fine-tune")
+        if conventions.whole_frame:
+            pretrained.use_whole_frame(source, options)
+        fleet.share_classes(data)
         data.check_trainable()
-        if options.memory_limit is not None:
-            source.store.spill()  # Else each stage would have to count the others' weights.
-        self._scale = TargetScale(data, options.ranks) if data.train.task == "values" else None
-        data = self._scale.data if self._scale else data
-        self._data, self._options, task = data, options, objective_class(data.train.task)
-        stage = BoxHeadStage if task is BoxesObjective else HeadStage
-        self.model, self._head = stage.new_model(source, data, options)
-        data.record_levels(self.model)
-        # Features will not do if they change from one epoch to the next, or are too large to keep.
-        has_features = task.head_reads_vector or task is BoxesObjective
-        needs_images = bool(options.unfreeze or options.augment or not has_features)
+        data.record_levels(source)
+        self._learnt = provenance.trained_images(source)
+        self.data = data = split_for_training(data, self._learnt, conventions)
+        if not (kind := head_class(data.train.task)):
+            gives = TASKS[data.train.task].gives
+            raise DataError(f"{data.train.source} has {gives}, which `finetune` cannot learn")
+        self._head = head = kind(source, data.train, fleet.total, options.input_shape is not None)
+        splits = {"train": data.train, "val": data.val}
+        self._parts = {name: head.to_train_on(part) for name, part in splits.items() if part}
+        self._sums = SumsForLater.of(head.model, data.train, options)
         self._on_features: FeatureStage | None = None
         self._on_images: TrainingRun | None = None
+        # Features will not do if they change from one epoch to the next.
+        needs_images = options.unfreeze or options.augmentation or not isinstance(head, CachedHead)
         planners: list[Callable[[], object]] = [self._plan_images] if needs_images else []
-        if has_features:
-            self._on_features = stage(self.model, self._head, data, options, not needs_images)
-            planners += [self._on_features.plan_features, self._on_features.plan_head]
+        if isinstance(head, CachedHead):
+            self._on_features = FeatureStage(head, self._parts, options, last=not needs_images)
+            planners += [self._on_features.plan_trunk, self._on_features.plan_head]
         _plan_all(planners if options.memory_limit is None else [*planners, self._result])
 
     def _plan_images(self) -> None:
-        trained = self._on_features is not None
-        self._on_images = images.planned_run(
-            self.model, self._head, self._data, self._options, trained
-        )
+        self._on_images = run_on_images(self._head, self._parts, self._options)
 
     def _result(self) -> Network:
-        return Network._of(self.model, level=3, batch_size=1, **self._options.resources)
+        return network_of(self._head.model, level=3, batch_size=1, **self._options.resources)
 
-    def run(self, outputs: Files = ()) -> tuple[Network, History]:
+    def file_size(self, path: PathLike) -> int:
+        """About how large the result's file will be."""
+        return native.file_size(self._head.model, path) + (self._sums.size if self._sums else 0)
+
+    @explaining_no_memory("fine-tuning")
+    def run(self, outputs: Files = ()) -> Outcome:
         """`outputs` are the files that the caller will save, for which a checkpoint leaves room."""
-        checkpoint = self._checkpoint(outputs)
-        if self._on_features and not self._is_past_features(checkpoint):
-            history = self._on_features.run(checkpoint)
-            provenance.record_training(self.model, self._data.train)
+        options, head, checkpoint = self._options, self._head, self._checkpoint
+        self._begin_checkpoint(outputs)
+        if self._on_features and not self._is_past_features():
+            trunk = self._on_features.compute_features(checkpoint)
+            if self._sums and not options.unfreeze:
+                self._sums.use(self._on_features.caches["train"], trunk)
+            del trunk
+            self._on_features.train_head(checkpoint)
+            history, scores = self._on_features.history, self._on_features.scores
         self._on_features = None
         if self._on_images:
-            total = format_bytes(self._on_images.session.memory.total)
-            self._options.say(f"Training on the images, in {total}")
-            if checkpoint:
-                self._on_images.resume(checkpoint)
-            history = self._on_images.finish()
+            total = format_bytes(self._on_images.learner.session.memory.total)
+            options.monitor.say(f"Training on the images, in {total}")
+            history, scores = self._on_images.finish(checkpoint), self._on_images.final_evaluation()
             self._on_images = None
-            self.model.store.spill()
-        if self._scale:
-            self._scale.undo_in(self.model, self._head)
-        return self._result(), history
+            head.model.store.spill()
+        head.finish()
+        provenance.record_training(head.model, self.data.train, self._learnt)
+        if self._sums:
+            self._sums.keep()
+        net = self._result()
+        if head.rescales_labels:
+            val, train = self.data.val, feed_for(head.model, self.data.train)
+            feed = feed_for(head.model, val) if val else None
+            scores = validate(session_of(net), feed, train, options.ranks, options.monitor)
+        return concluded(net, history, scores, self.data, options)
 
-    def _is_past_features(self, checkpoint: Checkpoint | None) -> bool:
-        """Ranks train the head together, so one that has lost it takes the others back with it."""
+    def _is_past_features(self) -> bool:
+        """Whether checkpoints hold the last stage. A rank that has lost its own takes all back."""
+        checkpoint = self._checkpoint
         stages = self._options.ranks.gather("the stage", checkpoint and checkpoint.has_steps)
         return self._on_images is not None and any(stages) and False not in stages
 
-    def _checkpoint(self, outputs: Files) -> Checkpoint | None:
-        """Its job is that of the last stage, from which the others follow."""
-        options, head, run = self._options, self._on_features, self._on_images
-        if options.checkpoint is None:
-            return None
-        checkpoint = Checkpoint(options.checkpoint, options.checkpoint_every, outputs)
-        if run:
-            job = run.job(set(parameters_from(self.model.graph, self._head)))
-        else:
-            assert head
-            job = head.job()
-        if run or not knows_only_features(checkpoint):
-            checkpoint.check_job(job)
-        states = [stage.state_shapes() for stage in (head, run) if stage]
-        checkpoint.keep(job, max(states, key=lambda state: sum(s.nbytes for s in state.values())))
-        return checkpoint
+    def _begin_checkpoint(self, outputs: Files) -> None:
+        """Give the checkpoint the job of the last stage, from which the others follow."""
+        if not self._checkpoint:
+            return
+        stage, run = self._on_features, self._on_images
+        states = [stage.state_shapes()] if stage else []
+        states += [run.learner.state_shapes()] if run else []
+        largest = max(states, key=lambda state: sum(source.nbytes for source in state.values()))
+        job = run.job(set(self._head.parameters)) if run else stage and stage.job()
+        assert job
+        self._checkpoint.begin(job, largest, outputs)
 
 
 def _plan_all(planners: Iterable[Callable[[], object]]) -> None:
-    """A limit that is too low is refused with the least that suits every stage."""
+    """Plan every stage. A limit that is too low is refused with the least that suits them all."""
     refusals = []
     for plan in planners:
         try:

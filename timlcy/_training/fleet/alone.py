@@ -1,33 +1,67 @@
-"""The points at which a job meets other ranks. A process that is alone meets none."""
+"""The points at which a job meets other ranks, as they are for a process that is alone."""
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+import threading
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-if TYPE_CHECKING:
-    from timlcy._data.data import Data
-    from timlcy._data.feed import Feed
-    from timlcy._support.files import PathLike
-    from timlcy._support.types import Array
-    from timlcy._training.checkpoint import Position
-    from timlcy._training.epochs import TrainingRun
-    from timlcy._training.job import Job
-    from timlcy._training.learner import Learner
-    from timlcy._training.trainer import Trainer
+import numpy as np
+
+from timlcy._data.data import Data
+from timlcy._data.feed import Feed
+from timlcy._support.files import PathLike
+from timlcy._support.progress import Monitor, ProgressOption
+from timlcy._support.types import Array, Floats, Shape
+from timlcy._training.history import Position
+from timlcy._training.learner import Learner
+
+S = TypeVar("S", bound=Sequence[Any])
+
+
+class Computed(NamedTuple):
+    """A trunk's work on a batch of `length` samples. Damaged samples have no row."""
+
+    length: int
+    values: Floats
+    indices: Array  # Of each row's sample in the data.
+
+
+# Takes samples and a batch size, and yields their features a batch at a time.
+Compute = Callable[[Array, int], Generator[Computed]]
+
+
+class Run(Protocol):
+    """What the hooks may use of a TrainingRun."""
+
+    learner: Learner
+    position: Position
+    has_resumed: bool
+    steps_an_epoch: int
+
+    def step(self, x: Array, labels: Any) -> float: ...
+
+    def train_epoch(self) -> None: ...
+
+    def close_epoch(self, loss: float, *, atomic: bool = False) -> None: ...
+
+    def save(self) -> None: ...
 
 
 class Fleet:
-    """All ranks must call its methods in the same order."""
+    """A fleet of one, and the base of the modes. All ranks must call its methods in one order.
 
-    mode: str | None = None
+    Ranks hold one data set between them, or one each. No other code needs to know which.
+    """
+
     rank, size = 0, 1
-    shares = 1  # Into which each batch is split.
-    # Whether each rank has data and a checkpoint of its own, which must keep step with the others.
-    is_federated = False
+    dataset, datasets = 0, 1  # Which of how many separate data sets this rank holds.
+
+    # Meeting the other ranks.
 
     def together(self) -> AbstractContextManager[None]:
-        """An error within it is raised on every rank."""
+        """An error within this block is raised on every rank."""
         return nullcontext()
 
     def gather(self, topic: str, value: Any = None) -> list[Any]:
@@ -35,50 +69,77 @@ class Fleet:
         return [value]
 
     def check(self) -> None:
-        """Raise if another rank has failed. It does not wait, and may be called at any time."""
+        """Raise if another rank has failed. It does not wait."""
+
+    def monitor(self, progress: ProgressOption, stop: threading.Event | None) -> Monitor:
+        """A job's monitor. Only rank 0 prints."""
+        return Monitor(progress if callable(progress) or not self.rank else None, stop)
 
     def own_path(self, path: PathLike) -> PathLike:
         return path
 
     def checkpoint_path(self, path: PathLike | None) -> PathLike | None:
-        """The file that this rank keeps, if any."""
+        """The checkpoint that this rank keeps, if any."""
         return path
 
+    # Summing totals.
+
+    def add_up(self, arrays: Iterable[Array]) -> None:
+        """Replace each contiguous float64 array by its sum over the ranks."""
+
+    def total(self, values: Array | float) -> Array:
+        """From a total over this rank's data set, the total over all data sets."""
+        return np.array(values, np.float64)
+
+    def gather_datasets(self, topic: str, value: Any) -> list[Any]:
+        """From a fact of this rank's data set, that of each data set."""
+        return [value]
+
     def share_classes(self, data: Data) -> None:
-        """Give this rank's data the classes and the shape of all ranks' together."""
+        """Give this rank's data the classes and the shape of all data sets together."""
 
-    def mean_over_data(self, mean: Array, count: int) -> Array:
-        """From a mean over this rank's `count` samples, that over all of the data."""
-        return mean
+    # Sharing samples between the ranks that hold the same data set.
 
-    def from_rank_0(self, values: Array) -> None:
-        """Where rank 0 has worked for all, fill the others' array with its values."""
+    @property
+    def shares(self) -> int:
+        return self.size // self.datasets
 
-    def counts(self, samples: int) -> list[int]:
-        """The size of each separate set of data, given this rank's."""
-        return self.gather("the counts", samples) if self.is_federated else [samples]
+    def share(self, samples: S) -> S:
+        """Those of the samples that this rank works on."""
+        return samples[self.rank % self.shares :: self.shares]  # type: ignore[return-value]
 
-    # The course of a training run.
-
-    def agree(self, run: TrainingRun) -> None:
-        """Before any checkpoint is restored."""
-
-    def check_same(self, job: Job, epochs: int) -> None:
-        """Refuse ranks whose jobs differ."""
-
-    def start(self, run: TrainingRun) -> None:
-        """Bring all ranks to one point of the run, wherever their checkpoints left them."""
-
-    def share_of_batches(self, feed: Feed) -> Feed:
+    def share_batches(self, feed: Feed) -> Feed:
+        """A feed of this rank's share of each batch."""
         return feed
 
-    def share_to_validate(self, learner: Learner, feed: Feed) -> range:
-        return range(feed.count)
+    def collect(self, compute: Compute, samples: range, size: int) -> Generator[Computed]:
+        """Compute features together. The `collectors` are given all of theirs, in order."""
+        with closing(compute(np.array(samples, np.intp), size)) as batches:
+            for batch in batches:
+                yield batch
+                self.check()
 
-    def step(self, trainer: Trainer, x: Array, labels: Any) -> tuple[float, int]:
+    @property
+    def collectors(self) -> Fleet:
+        """The ranks that keep features and train on them: one for each data set."""
+        return self
+
+    def from_collectors(
+        self, work: Callable[[], dict[str, Floats]], shapes: Mapping[str, Shape]
+    ) -> dict[str, Floats]:
+        """Let the collectors work out arrays of these shapes, and give those to every rank."""
+        return work()
+
+    # Hooks of a training run.
+
+    def start(self, run: Run) -> None:
+        """Bring all ranks to one point of the run, wherever their checkpoints left them."""
+
+    def step(self, run: Run, x: Array, labels: Any) -> tuple[float, int]:
         """Train on what is left of a batch. Returns the mean loss, and over how many samples."""
-        return trainer.step(x, labels) if len(x) else 0, len(x)
+        self.check()
+        return run.step(x, labels) if len(x) else 0, len(x)
 
-    def merge(self, learner: Learner, position: Position) -> float:
-        """After an epoch's last step, give all ranks the same weights. Returns its mean loss."""
-        return position.loss_sum / position.samples
+    def end_epoch(self, run: Run) -> None:
+        """After an epoch's last step, give all ranks the same weights and close the epoch."""
+        run.close_epoch(run.position.loss_sum / run.position.samples)

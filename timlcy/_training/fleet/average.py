@@ -7,29 +7,25 @@ So if a run is cut off there, a rank that has saved still holds the average for 
 from __future__ import annotations
 
 import os
-from collections import Counter
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
-from timlcy._data.classes import Classes
-from timlcy._support.errors import ArgumentError, DataError
+from timlcy._data.data import Data
+from timlcy._support.errors import ArgumentError
 from timlcy._support.files import PathLike
 from timlcy._support.log import log
 from timlcy._support.types import Array
-from timlcy._training.checkpoint import Position
 from timlcy._training.fleet import agreement, classes, exchange
+from timlcy._training.fleet.alone import Run
 from timlcy._training.fleet.member import Member
-
-if TYPE_CHECKING:
-    from timlcy._data.data import Data
-    from timlcy._training.epochs import TrainingRun
-    from timlcy._training.learner import Learner
+from timlcy._training.history import Position
 
 
 class Average(Member):
-    mode, is_federated = "average", True
-    own_traits = ("data", "batch size", "learning rate", "class weights")
+    def __init__(self) -> None:
+        super().__init__()
+        self.dataset, self.datasets = self.rank, self.size
 
     def checkpoint_path(self, path: PathLike | None) -> PathLike | None:
         own = None if path is None else self.own_path(path)
@@ -41,50 +37,22 @@ class Average(Member):
             )
         return own
 
+    def total(self, values: Array | float) -> Array:
+        self.add_up([total := np.array(values, np.float64, order="C")])
+        return total
+
+    def gather_datasets(self, topic: str, value: Any) -> list[Any]:
+        return self.gather(topic, value)
+
     def share_classes(self, data: Data) -> None:
-        main = data.main
-        mine = {
-            "names": list(main.classes.names.items()),
-            "numbered": main.classes.numbered,
-            "used": sorted(main.used),
-            "samples": len(main),
-            "shape": data.shape,
-            "alike": {"kind of labels": main.task, "ignored label": main.ignore_label},
-        }
-        found = self.gather("the classes", mine)
-        agreement.check_same([rank["alike"] for rank in found])
-        each = [Classes(dict(rank["names"]), rank["numbered"]) for rank in found]
-        united = classes.united(each, self.rank, main.ignore_label)
-        if main.task == "values":
-            classes.check_all_measured(each, united)
-        for part in data.all_splits():
-            classes.relabel(part, united)
-        places = {label: place for place, label in enumerate(main.classes.names)}
-        used = self.gather("the classes in use", [places[k] for k in main.used if k in places])
-        labels = list(places)
-        data.used_elsewhere = {labels[place] for rank in used for place in rank}
-        shapes = Counter[tuple[int, ...]]()
-        for rank in found:
-            shapes[tuple(rank["shape"])] += rank["samples"]
-        data.shape = shapes.most_common(1)[0][0]
-        if len(data.shape) == 3 and any(shape[:1] == (3,) for shape in shapes):
-            data.shape = (3, *data.shape[1:])  # One grey camera must not take the others' colour.
+        classes.unite(self, data)
 
-    def mean_over_data(self, mean: Array, count: int) -> Array:
-        values = np.array(mean, np.float64, ndmin=1) * count
-        total = np.empty_like(values)
-        counts, shapes = zip(*self.gather("a mean", [count, values.shape]))
-        if any(shape != shapes[0] for shape in shapes):
-            raise DataError("the ranks' models differ in their shapes. Give all the same model.")
-        with self.ranks.exchanging():
-            self.ranks.add_up(values, total)
-        return (total / sum(counts)).reshape(np.shape(mean))
-
-    def start(self, run: TrainingRun) -> None:
-        mine = [run.position.record(), run.session.settings.seed, run.has_resumed]
+    def start(self, run: Run) -> None:
+        session = run.learner.session
+        mine = [run.position.record(), session.settings.seed, run.has_resumed]
         records, seeds, resumed = zip(*self.gather("the start", mine))
         if any(resumed) and not run.has_resumed:
-            agreement.adopt_seed(run.session, seeds[resumed.index(True)])
+            agreement.take_seed(session, seeds[resumed.index(True)])
         positions = list(map(Position.of, records))
         done = [len(position.history) for position in positions]
         if min(done) < max(done):
@@ -92,10 +60,11 @@ class Average(Member):
             leader = min(range(self.size), key=lambda k: (-done[k], positions[k].reached))
             self._catch_up(run, leader, positions[leader])
 
-    def _catch_up(self, run: TrainingRun, leader: int, ahead: Position) -> None:
+    def _catch_up(self, run: Run, leader: int, ahead: Position) -> None:
+        """Give the ranks that are behind the leader its weights and its history."""
         learner, behind = run.learner, len(ahead.history) - len(run.position.history)
         if behind == 1 and not ahead.reached:
-            run.repeat_epoch()  # For the optimiser's state, which is this rank's own.
+            run.train_epoch()  # For the optimiser's state, which is this rank's own.
         elif behind:
             log.warning(
                 "This rank's checkpoint is missing or old, so it takes the weights of rank %d. "
@@ -110,11 +79,15 @@ class Average(Member):
             learner.session.model.mark_trained()
         if behind:
             run.position = Position(run.position.first_step, ahead.history, ahead.stopped)
-        run.save_with_all()
+        run.save()
+        self.gather("saving")
 
-    def merge(self, learner: Learner, position: Position) -> float:
-        with learner.session.lock:
-            weights = learner.engine.updated()
+    def end_epoch(self, run: Run) -> None:
+        position = run.position
+        with run.learner.session.lock:
+            weights = run.learner.engine.updated()
             counts, losses = zip(*self.gather("an average", [position.samples, position.loss_sum]))
             exchange.add_up(self.ranks, weights, position.samples / sum(counts))
-        return float(sum(losses) / sum(counts))
+        # Weights that have been averaged must not be saved as if they had yet to be.
+        run.close_epoch(sum(losses) / sum(counts), atomic=True)
+        self.gather("saving")

@@ -1,17 +1,53 @@
-"""One list of classes for boards that have each seen only some."""
+"""Makes one list of classes for boards that have each seen only some."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import count
 
 import numpy as np
 
 from timlcy._data.classes import Classes, loosely
+from timlcy._data.data import Data
 from timlcy._data.dataset import Dataset
+from timlcy._data.export import Annotation
 from timlcy._data.targets import TargetDataset
 from timlcy._support.errors import DataError
 from timlcy._support.text import listed
+from timlcy._training.fleet import agreement
+from timlcy._training.fleet.alone import Fleet
+
+
+def unite(fleet: Fleet, data: Data) -> None:
+    """Give this rank's data the classes and the shape of all ranks' data together."""
+    main = data.main
+    mine = {
+        "names": list(main.classes.names.items()),
+        "numbered": main.classes.numbered,
+        "used": sorted(main.used),
+        "samples": len(main),
+        "shape": data.shape,
+        "alike": {"kind of labels": main.task, "ignored label": main.ignore_label},
+    }
+    found = fleet.gather("the classes", mine)
+    agreement.check_same([rank["alike"] for rank in found])
+    each = [Classes(dict(rank["names"]), rank["numbered"]) for rank in found]
+    whole = united(each, fleet.rank, main.ignore_label)
+    if main.annotation is Annotation.VALUES:
+        _check_all_measured(each, whole)
+    for part in data.all_splits():
+        _relabel(part, whole)
+    places = {label: place for place, label in enumerate(main.classes.names)}
+    used = fleet.gather("the classes in use", [places[k] for k in main.used if k in places])
+    labels = list(places)
+    data.used_elsewhere = {labels[place] for rank in used for place in rank}
+    shapes = Counter[tuple[int, ...]]()
+    for rank in found:
+        shapes[tuple(rank["shape"])] += rank["samples"]
+    data.shape = shapes.most_common(1)[0][0]
+    if len(data.shape) == 3 and any(shape[:1] == (3,) for shape in shapes):
+        data.shape = (3, *data.shape[1:])  # One grey camera must not take the others' colour.
 
 
 def united(all_classes: Sequence[Classes], rank: int, ignored: int | None) -> Classes:
@@ -32,8 +68,8 @@ def united(all_classes: Sequence[Classes], rank: int, ignored: int | None) -> Cl
     return Classes({labels[n] if n in labels else next(unused): n for n in ordered}, False)
 
 
-def check_all_measured(all_columns: Sequence[Classes], whole: Classes) -> None:
-    """A label that a board has not seen is absent there, but a measurement is unknown."""
+def _check_all_measured(all_columns: Sequence[Classes], whole: Classes) -> None:
+    """Refuse a board that lacks a column. Unlike a label, a measurement cannot just be absent."""
     for rank, columns in enumerate(all_columns):
         if len(columns.names) < len(whole.names):
             raise DataError(
@@ -42,8 +78,8 @@ def check_all_measured(all_columns: Sequence[Classes], whole: Classes) -> None:
             )
 
 
-def relabel(part: Dataset, classes: Classes) -> None:
-    """Give it the `united` classes. Rows of targets get a column for each, in their order."""
+def _relabel(part: Dataset, classes: Classes) -> None:
+    """Give the part the fleet's classes. Its targets get a column for each, in their order."""
     if isinstance(part, TargetDataset):
         labels = list(classes.names)
         unseen = len(labels) - part.targets.shape[1]

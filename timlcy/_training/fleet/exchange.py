@@ -1,22 +1,24 @@
-"""Tensors between ranks, a piece at a time, in the usual layout, since CPUs pack differently."""
+"""Moves tensors between ranks in pieces, and in the usual layout, as CPUs pack differently."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from timlcy._storage.sources import PIECE, Source
-from timlcy._support.types import Floats, Shape
+from timlcy._support.types import Array, Floats, Shape
 
 if TYPE_CHECKING:
     from timlcy._runtime.packed_weights import InPlan
     from timlcy._training.fleet.ranks import Ranks
 
+_MOST_TOTALS_AT_ONCE = 2**15  # Values in a message.
+
 
 def buffer_bytes(values: int) -> int:
-    """The most that an exchange of so many holds at once.
+    """The most memory that an exchange of so many values holds at once.
 
     That is a piece each to send, to receive and for MPI, and what packing or unpacking takes.
     """
@@ -24,7 +26,7 @@ def buffer_bytes(values: int) -> int:
 
 
 def add_up(ranks: Ranks, tensors: Mapping[str, InPlan], weight: float = 1) -> None:
-    """Each becomes the sum over the ranks, with this rank's multiplied by its weight."""
+    """Replace each tensor by its sum over the ranks. This rank's is multiplied by `weight`."""
     total = np.empty(min(sum(source.size for source in tensors.values()), PIECE), np.float32)
 
     def summed(piece: Floats) -> Floats:
@@ -39,8 +41,19 @@ def add_up(ranks: Ranks, tensors: Mapping[str, InPlan], weight: float = 1) -> No
         _rewrite(tensors, summed)
 
 
+def add_up_arrays(ranks: Ranks, arrays: Sequence[Array]) -> None:
+    """Replace each flat float64 array by its sum over the ranks."""
+    total = np.empty(min(max(map(len, arrays)), _MOST_TOTALS_AT_ONCE))
+    with ranks.exchanging():
+        for values in arrays:
+            for start in range(0, len(values), _MOST_TOTALS_AT_ONCE):
+                piece = values[start : start + _MOST_TOTALS_AT_ONCE]
+                ranks.add_up(piece, total[: len(piece)])
+                piece[:] = total[: len(piece)]
+
+
 def broadcast(ranks: Ranks, tensors: Mapping[str, InPlan], sender: int, take: bool = True) -> None:
-    """Each becomes the sender's, on the ranks that take it."""
+    """Replace each tensor by the sender's, on the ranks that `take` it."""
 
     def received(piece: Floats) -> Floats:
         ranks.broadcast(piece if take or ranks.rank == sender else piece.copy(), sender)
@@ -51,7 +64,7 @@ def broadcast(ranks: Ranks, tensors: Mapping[str, InPlan], sender: int, take: bo
 
 
 def _rewrite(tensors: Mapping[str, InPlan], change: Callable[[Floats], Floats]) -> None:
-    """Packing draws the pieces through, so reading always runs ahead of writing."""
+    """Change the tensors in place, piece by piece. Reading always runs ahead of writing."""
     names = sorted(tensors)
     stream = _Stream(map(change, _pieces([tensors[name] for name in names])))
     for name in names:
@@ -60,7 +73,7 @@ def _rewrite(tensors: Mapping[str, InPlan], change: Callable[[Floats], Floats]) 
 
 
 def _pieces(sources: list[InPlan]) -> Iterator[Floats]:
-    """All end to end, so that small tensors share a message. Each piece overwrites the last."""
+    """Yield all values end to end, so small tensors share a message. Pieces reuse one buffer."""
     piece, filled = np.empty(min(sum(source.size for source in sources), PIECE), np.float32), 0
     for source in sources:
         start = 0
@@ -74,7 +87,7 @@ def _pieces(sources: list[InPlan]) -> Iterator[Floats]:
 
 
 class _Stream(Source):
-    """One tensor after another. Its spans must be asked for in order."""
+    """Gives one tensor after another. Its spans must be asked for in order."""
 
     shape: Shape = ()
 

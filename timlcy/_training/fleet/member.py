@@ -1,23 +1,22 @@
-"""What both modes do alike."""
+"""What the two modes of a fleet do alike."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
+from timlcy._support.errors import DataError
 from timlcy._support.files import PathLike, as_path
-from timlcy._training.fleet import agreement
+from timlcy._support.types import Array
+from timlcy._training.fleet import exchange
 from timlcy._training.fleet.alone import Fleet
 from timlcy._training.fleet.ranks import world
 
-if TYPE_CHECKING:
-    from timlcy._training.epochs import TrainingRun
-    from timlcy._training.job import Job
-
 
 class Member(Fleet):
-    own_traits: ClassVar[tuple[str, ...]] = ()  # Of a job, in which the ranks may differ.
+    """One of several ranks, connected through MPI."""
 
     def __init__(self) -> None:
         self.ranks = world()
@@ -27,7 +26,8 @@ class Member(Fleet):
         return self.ranks.together()
 
     def gather(self, topic: str, value: Any = None) -> list[Any]:
-        return self.ranks.gather(f"{topic} ({self.mode})", value)
+        # With the mode in the topic, ranks that were given different modes find that out.
+        return self.ranks.gather(f"{topic} ({type(self).__name__.lower()})", value)
 
     def check(self) -> None:
         self.ranks.check()
@@ -35,12 +35,9 @@ class Member(Fleet):
     def own_path(self, path: PathLike) -> PathLike:
         return os.fspath(as_path(path)).replace("{rank}", str(self.rank))
 
-    def agree(self, run: TrainingRun) -> None:
-        seed = self.gather("the seed", run.session.settings.seed)[0]
-        agreement.adopt_seed(run.session, seed)
-        self.check_same(run.job(), run.epochs)
-
-    def check_same(self, job: Job, epochs: int) -> None:
-        traits = agreement.traits_of(job, epochs)
-        shared = {name: value for name, value in traits.items() if name not in self.own_traits}
-        agreement.check_same(self.gather("the job", shared))
+    def add_up(self, arrays: Iterable[Array]) -> None:
+        flat = [array.reshape(-1) for array in arrays]
+        sizes = self.gather("some totals", [array.size for array in flat])
+        if any(others != sizes[0] for others in sizes):
+            raise DataError("the ranks' models differ in their shapes. Give all the same model.")
+        exchange.add_up_arrays(self.ranks, flat)

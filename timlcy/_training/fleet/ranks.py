@@ -41,7 +41,7 @@ class RankError(Error, RuntimeError):
     """Another rank of the fleet failed."""
 
 
-class RankStoppedError(RankError):
+class RankStoppedError(RankError, StoppedError):
     """Another rank was told to stop."""
 
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from timlcy._support.types import Array
-from timlcy._training.teach.sums import Moments
 
 MOST_DIRECTIONS = 32
 _SHRINKAGE = 0.6  # The share of the way from the covariance to its mean variance.
@@ -37,33 +36,40 @@ class Discriminant(NamedTuple):
 
 
 def bytes_needed(width: int, classes: int) -> int:
-    """The matrix in float64, its triangle in float32, and the vectors that are worked on."""
+    """The memory to solve: the matrix in float64, its triangle in float32, and some vectors."""
     return 10 * width**2 + 8 * width * (10 * classes + 8 * MOST_DIRECTIONS)
 
 
-def solve(moments: Moments) -> Discriminant:
-    means, counts, width = moments.means, moments.counts, len(moments.scatter)
-    centre, freedom = means.mean(0), int(counts.sum()) - len(counts)
-    spread = float(moments.scatter.trace()) / max(freedom, 1)
+def solve(counts: Array, means: Array, scatter: Array) -> Discriminant:
+    """From each class's count and mean, and the scatter about those means."""
+    width = len(scatter)
+    centre, degrees_of_freedom = means.mean(0), int(counts.sum()) - len(counts)
+    spread = float(scatter.trace()) / max(degrees_of_freedom, 1)
     if spread < _NO_SPREAD:  # As with one image of each class.
         between = float(np.square(means - centre).sum(1).mean())
-        freedom, spread = 0, between / 2 if between > _NO_SPREAD else _GUESSED_SPREAD
+        degrees_of_freedom, spread = 0, between / 2 if between > _NO_SPREAD else _GUESSED_SPREAD
 
-    def covary(vectors: Array) -> Array:
-        return np.einsum("kj,ij->ki", vectors, moments.scatter) / (freedom or np.inf)
+    def times_covariance(vectors: Array) -> Array:
+        return np.einsum("kj,ij->ki", vectors, scatter) / (degrees_of_freedom or np.inf)
 
     floor = _SHRINKAGE * spread / width
     weight = _conjugate_gradients(
-        lambda vectors: (1 - _SHRINKAGE) * covary(vectors) + floor * vectors, means - centre
+        lambda vectors: (1 - _SHRINKAGE) * times_covariance(vectors) + floor * vectors,
+        means - centre,
     )
     # Features are not independent, nor are means exact, so the scores would be far too sure.
+    # This divisor is a rule of thumb: it grows as the classes have fewer images for their width.
     temperature = 3 + width / (4 * counts.mean())
 
-    variances, directions = _main_directions(covary, min(MOST_DIRECTIONS, freedom // 4), width)
+    variances, directions = _main_directions(
+        times_covariance, min(MOST_DIRECTIONS, degrees_of_freedom // 4), width
+    )
     shares = (1 - _SHRINKAGE) * variances / ((1 - _SHRINKAGE) * variances + floor)
     # The directions suit the taught images better than fresh ones, as in generalised
     # cross-validation, and a mean of few images is itself off.
-    usual = (spread - (shares * variances).sum()) / (1 - shares.sum() / max(freedom, 1)) ** 2
+    usual = (spread - (shares * variances).sum()) / (
+        1 - shares.sum() / max(degrees_of_freedom, 1)
+    ) ** 2
     # That error puts a class of few images further from every fresh one, so it would never win.
     allowance = _ALLOWANCE * usual / floor / counts
     return Discriminant(
@@ -76,36 +82,36 @@ def solve(moments: Moments) -> Discriminant:
 
 
 def _conjugate_gradients(multiply: Callable[[Array], Array], targets: Array) -> Array:
-    """For each row, the x for which `multiply(x)` is that row."""
+    """Solve `multiply(x) = row` for each row of the targets."""
 
     def dots(a: Array, b: Array) -> Array:
         return (a * b).sum(1, keepdims=True)
 
-    x, left, way = np.zeros_like(targets), targets.copy(), targets.copy()
-    first = size = dots(left, left)
+    x, residual, direction = np.zeros_like(targets), targets.copy(), targets.copy()
+    first = size = dots(residual, residual)
     tiny = np.finfo(np.float64).tiny
     for _ in range(2 * targets.shape[1]):
         if (size <= 1e-14 * first).all():
             break
-        image = multiply(way)
-        step = size / (dots(way, image) + tiny)
-        x += step * way
-        left -= step * image
-        before, size = size, dots(left, left)
-        way = left + size / (before + tiny) * way
+        product = multiply(direction)
+        step = size / (dots(direction, product) + tiny)
+        x += step * direction
+        residual -= step * product
+        before, size = size, dots(residual, residual)
+        direction = residual + size / (before + tiny) * direction
     return x
 
 
 def _main_directions(
-    covary: Callable[[Array], Array], count: int, width: int
+    times_covariance: Callable[[Array], Array], count: int, width: int
 ) -> tuple[Array, Array]:
     """The largest variances and their directions, one a row, by subspace iteration."""
     count = min(count, width // 2)
     if not count:
         return np.zeros(0), np.zeros((0, width))
-    images = covary(np.random.default_rng(0).standard_normal((count, width)))
+    products = times_covariance(np.random.default_rng(0).standard_normal((count, width)))
     for _ in range(_ROUNDS):
-        basis = np.ascontiguousarray(np.linalg.qr(images.T)[0].T)
-        images = covary(basis)
-    variances, turn = np.linalg.eigh(np.einsum("ai,bi->ab", basis, images))
+        basis = np.ascontiguousarray(np.linalg.qr(products.T)[0].T)
+        products = times_covariance(basis)
+    variances, turn = np.linalg.eigh(np.einsum("ai,bi->ab", basis, products))
     return variances.clip(0), np.einsum("ab,ai->bi", turn, basis)

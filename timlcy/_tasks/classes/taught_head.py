@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from timlcy._model.graph import Graph
-from timlcy._model.lessons import SHARPNESS, UNKNOWN, Lessons
+from timlcy._model.lessons import SHARPNESS, UNKNOWN, Lessons, reading_of
 from timlcy._model.model import Model
 from timlcy._model.outputs import Output
 from timlcy._storage.sources import Source
 from timlcy._support.types import Array
+from timlcy._tasks.classes.discriminant import MOST_DIRECTIONS, Discriminant
 from timlcy._tasks.heads import append
-from timlcy._training.teach.discriminant import MOST_DIRECTIONS, Discriminant
 from timlcy.layers import Flatten, Layer, Linear, Multiply, Sigmoid, SoftmaxCost
 from timlcy.layers._activation import Function
 from timlcy.layers._arithmetic import Arithmetic, Reduce, Scale
@@ -23,27 +22,16 @@ from timlcy.layers._arithmetic import Arithmetic, Reduce, Scale
 _LEAST_SQUARE = 1e-20  # So that a vector of zeros stays one.
 
 
-def unit(features: Array) -> Array:
-    """Of length 1, as the head makes them. Their direction says more than their length does."""
+def unit_length(features: Array) -> Array:
+    """Scale each row to length 1, as the head does. Its direction says more than its length."""
     return features / np.sqrt(np.square(features).sum(1, keepdims=True).clip(_LEAST_SQUARE))
 
 
-def taught_classes(model: Model) -> list[str]:
-    if not Lessons.of(model):
-        return []
-    width = model.outputs[0].width
-    names = model.classes or list(map(str, range(width)))
-    return names[:1] if width == 1 else list(names)
+class TaughtHead:
+    """Builds the model. With one class, its output is the probability that an image is unknown."""
 
-
-def reading(model: Model) -> dict[str, Any]:
-    return {"shape": list(model.input.shape), **model.preprocessing}
-
-
-class Head:
-    """With a single class, the output is the probability that an image is unknown."""
-
-    def __init__(self, trunk: Model, classes: list[str]) -> None:
+    def __init__(self, trunk: Model, classes: list[str], kept: Mapping[str, Source]) -> None:
+        """`kept` are the tensors for the next lesson."""
         self._graph: Graph = trunk.graph.rebuilt()
         self.features, add, count = trunk.graph.outputs[0], self._add, len(classes)
         x = add(Flatten(), self.features)
@@ -70,7 +58,7 @@ class Head:
         scores = "softmax" if self._scores else "sigmoid"
         record = {"task": "classes", "scores": scores, "axis": 1, "basis": "user"}
         self.model.outputs = [Output.from_record(self._graph, self._graph.outputs[0], record)]
-        self.model.task_record = Lessons(self.features, self.oddness, reading(trunk), {})
+        self.model.task_record = Lessons(self.features, self.oddness, reading_of(trunk), kept)
 
     def _add(self, layer: Layer, *inputs: str, stem: str | None = None) -> str:
         self._graph.outputs = list(inputs)
@@ -79,9 +67,8 @@ class Head:
     def _sum_of_squares(self, x: str) -> str:
         return self._add(Reduce("sum", [1]), self._add(Multiply(), x, x))
 
-    def fill(self, found: Discriminant, kept: Mapping[str, Source]) -> None:
-        """`kept` are the tensors for the next lesson."""
-        self.model.task_record = Lessons(self.features, self.oddness, reading(self.model), kept)
+    def fill(self, found: Discriminant) -> None:
+        """Give the layers their values."""
         directions = np.zeros((MOST_DIRECTIONS, found.means.shape[1]))
         directions[: len(found.directions)] = found.directions
         # Measured from the middle, the squares are small, and float32 keeps their differences.

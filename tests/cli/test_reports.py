@@ -10,6 +10,7 @@ from support import assert_close
 import timlcy
 from timlcy import _cli
 from timlcy import layers as L
+from timlcy._data.data import read_data
 from timlcy._training.options import Options
 
 
@@ -71,7 +72,7 @@ def test_each_class_of_a_mask(run, tmp_path):
     assert report["per_class"]["0"] == {"precision": 0.25, "recall": 1, "count": 21, "iou": 0.25}
     assert (report["per_class"]["1"]["iou"], report["baseline"]) == (0, 0.75)
     assert rows_of("w.csv")[1][1:] == ["0.25", "1"]
-    data = timlcy.open_data("maps", ignore_label=9)
+    data = read_data("maps", ignore_label=9)
     balanced = Options(preprocessing={}, balance=True)
     assert_close(balanced.class_weights(net._model, data.train), [2, 2 / 3])
 
@@ -84,12 +85,12 @@ def test_images_that_were_trained_on_are_known_again(run, tmp_path, command, out
     small_network().save("m.timlcy")
     class_folders(tmp_path / "photos")
     run(f"{command} m.timlcy --data photos --epochs 1 --out {out} --list-held-out held.csv")
-    assert "the commonest answer" in run.err and "scores 0.3333" in run.err
+    assert "the commonest answer" in run.err and "scores 0.5000" in run.err
     report = run(f"evaluate {out} --data held.csv --json")
-    assert (report["count"], report["trained_on"]) == (3, 0) and "learnt" not in run.err
+    assert (report["count"], report["trained_on"]) == (4, 0) and "learnt" not in run.err
     shutil.move("photos", "renamed")
-    assert run(f"evaluate {out} --data renamed --json")["trained_on"] == 12
-    assert "has learnt from 12 of these 15 images" in run.err
+    assert run(f"evaluate {out} --data renamed --json")["trained_on"] == 11
+    assert "has learnt from 11 of these 15 images" in run.err
 
 
 def test_a_sample_stands_for_many_images(run, monkeypatch):
@@ -98,12 +99,12 @@ def test_a_sample_stands_for_many_images(run, monkeypatch):
     images = np.random.default_rng(0).integers(0, 256, (30, 8, 8, 3), np.uint8)
     np.savez("a.npz", images=images[:20], labels=np.arange(20) % 3)
     np.savez("b.npz", images=images[10:], labels=np.arange(20) % 3)
-    saved = run("finetune m.timlcy --data a.npz --hold-out 0 --epochs 1 --out a.timlcy --json")
+    saved = run("train lenet --data a.npz --hold-out 0 --epochs 1 --out a.timlcy --json")
     assert (saved["count"], saved["accuracy"]) == (0, None)
     run("convert a.timlcy half.timlcy --dtype float16")
     assert 6 <= run("evaluate half.timlcy --data b.npz --json")["trained_on"] <= 14
     assert "has learnt from about " in run.err
-    run("teach a.timlcy --data b.npz --out b.timlcy")
+    run("teach a.timlcy --data b.npz --out b.timlcy --forget")
     assert run("inspect b.timlcy --json")["taught_images"] == 20
     assert run("evaluate b.timlcy --data a.npz --json")["trained_on"] == 10
     assert "from 10 of these 20" in run.err

@@ -58,6 +58,7 @@ def boards_list_their_measurements_in_any_order():
     assert net.classes == ["mass", "x"]
     expected = [[1000.5, 0.5], [900.5, 1.5], [800.5, 2.5]]
     assert (np.abs(answers(net, range(3)) - expected) < [50, 0.5]).all()
+    assert net.report["count"] == sum(everyones(len(timlcy.open_data(f"sizes-{RANK}").val)))
     data = listed("others", ["x,mass", "x,age"][RANK], cells, [0, 1])
     with pytest.raises(timlcy.Error, match="'age', 'mass', 'x', but rank 0's only 'x', 'mass'"):
         timlcy.finetune(pretrained(), data, fleet="average")
@@ -70,6 +71,32 @@ def boxes_in_sync_equal_one_process():
         for fleet in (None, "sync")
     )
     assert_alike(together, alone.parameters, 0)
+
+
+def a_fleet_scores_boxes_as_evaluate_does():
+    """Only one val image has a box of the last class, so the mean of the ranks' mAPs is another."""
+    some = scenes([("train", 12), ("val", 16)])
+    for scene in some[13:]:
+        scene.boxes[:] = [box for box in scene.boxes if box[0] != 2]
+    data = timlcy.open_data(voc(Path(f"scored-{RANK}"), some))
+    net = timlcy.finetune(pretrained(3, 32), data, input_shape=(3, 64, 64), epochs=30, fleet="sync")
+    expected = net.evaluate(data.val)
+    assert expected.map50 > 0.05 and net.report["count"] == 16
+    trainer = timlcy.Trainer(net.clone(level=1, batch_size=4), timlcy.SGD(0), fleet="sync")
+    said = trainer.fit(data)[-1].val_accuracy
+    assert said == pytest.approx(trainer.net.evaluate(data.val).map50)
+
+
+def a_board_with_nothing_new_joins_a_lesson():
+    first = listed("first", "label", "ab".__getitem__, [0, 1], 6).format(rank=0)
+    Path(f"empty-{RANK}").mkdir()
+    everyones("the folders are there")
+    taught = timlcy.teach(pretrained(), first)
+    expected = timlcy.teach(taught, "first-1")
+    for nothing_new in (first, "empty-0"):
+        net = timlcy.teach(taught, "first-1" if RANK else nothing_new, fleet="average")
+        assert net.report["images"] == [6, 6]
+        assert_alike(net, expected.parameters, 1e-4)
 
 
 def a_share_without_boxes_counts_as_in_one_batch():
@@ -135,6 +162,8 @@ def a_limit_that_is_too_low_on_one_board_ends_both():
 boards_have_seen_only_some_labels()
 boards_list_their_measurements_in_any_order()
 boxes_in_sync_equal_one_process()
+a_fleet_scores_boxes_as_evaluate_does()
+a_board_with_nothing_new_joins_a_lesson()
 a_share_without_boxes_counts_as_in_one_batch()
 boards_have_seen_only_some_kinds_of_box()
 a_board_without_its_checkpoint_takes_the_other_back_to_the_head()

@@ -1,7 +1,7 @@
-"""The jobs whose files version 0.1.0 left in tests/files/0.1.0. Never make those files again.
+"""The jobs whose files each release left in tests/files/VERSION. Never make those files again.
 
 Each NAME.checkpoint was cut off before step `CUT`. NAME.npz has the parameters with which that
-version ended the same job, unbroken. These functions use only what it had.
+version ended the same job, unbroken. All start from the models of 0.1.0, and use only what it had.
 """
 
 import numpy as np
@@ -52,7 +52,7 @@ def command(line):
     return lambda path: run(*(["--checkpoint", path, "--checkpoint-every", "0"] if path else []))
 
 
-def fit(checkpoint):
+def fit(checkpoint, in_parts=False):
     net = timlcy.load("classifier.timlcy", level=1, batch_size=4, threads=1)
     net.classes = None
     trainer = timlcy.Trainer(
@@ -64,6 +64,8 @@ def fit(checkpoint):
 
     data = timlcy.open_data("photos")
     options = {"checkpoint": checkpoint, "checkpoint_every": 0, "callbacks": [halve]}
+    if in_parts:
+        data, options["validation"] = data.train, data.val
     trainer.fit(data, epochs=3, shuffle=False, **options)
     return net
 
@@ -80,6 +82,11 @@ JOBS = {
     "finetune_augment": command(f"{FINETUNE} --augment --rate 0.01"),
     "finetune_both": command(f"{FINETUNE} --unfreeze all --augment crop,flip --rate 0.01"),
     "finetune_maps": command(f"finetune segmenter.timlcy --data maps {SHORT}"),
+}
+# Version 0.2.0 saved these, with a centre crop and a split by position. 0.3.0 saved the first.
+LATER_JOBS = {
+    "finetune_crop": command(f"{FINETUNE} --preprocess torch"),
+    "fit_parts": lambda checkpoint: fit(checkpoint, in_parts=True),
 }
 
 

@@ -1,11 +1,11 @@
-"""What version 0.1.0 saved opens, and what it left unfinished ends as it would have there."""
+"""What a release saved opens, and what it left unfinished ends as it would have there."""
 
 import pickle
 import shutil
 
 import numpy as np
 import pytest
-from released_jobs import CUT, JOBS, pixels, write_data
+from released_jobs import CUT, JOBS, LATER_JOBS, pixels, write_data
 from support import ROOT, assert_close
 
 import timlcy
@@ -62,6 +62,20 @@ def test_a_checkpoint_resumes_and_ends_as_it_would_have(job, steps):
     again = JOBS[job](f"{job}.checkpoint")  # Now it is this version's file, and is finished.
     assert steps[-1] == max(steps) and len(steps) == len(set(steps))
     assert all((again.parameters[name] == net.parameters[name]).all() for name in net.parameters)
+
+
+@pytest.mark.parametrize(
+    "version, job", [("0.2.0", "finetune_crop"), ("0.2.0", "fit_parts"), ("0.3.0", "finetune_crop")]
+)
+def test_a_later_checkpoint_resumes_with_its_own_split_and_crop(version, job, steps):
+    path = shutil.copy(FILES.with_name(version) / f"{job}.checkpoint", ".")
+    for _ in range(2):  # The second time, this version has saved it.
+        net = LATER_JOBS[job](path)
+        with np.load(FILES.with_name(version) / f"{job}.npz") as expected:
+            for name in expected:
+                assert_close(net.parameters[name], expected[name], what=name)
+    assert steps == list(range(CUT, 12))
+    assert ("crop" in net._model.preprocessing) == ((version, job) == ("0.2.0", "finetune_crop"))
 
 
 @pytest.mark.parametrize("job", ["finetune", "finetune_unfreeze"])

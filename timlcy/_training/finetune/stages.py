@@ -11,7 +11,7 @@ from timlcy._model.task_table import TASKS
 from timlcy._network import Network, network_of, session_of
 from timlcy._planning.plan import LimitTooLowError
 from timlcy._runtime.allocation import explaining_no_memory
-from timlcy._support.errors import DataError
+from timlcy._support.errors import ArgumentError, DataError
 from timlcy._support.files import PathLike
 from timlcy._support.text import format_bytes
 from timlcy._tasks.evaluation import feed_for
@@ -48,10 +48,16 @@ class Finetuning:
         data.record_levels(source)
         self._learnt = provenance.trained_images(source)
         self.data = data = split_for_training(data, self._learnt, conventions)
+        gives = TASKS[data.train.task].gives
         if not (kind := head_class(data.train.task)):
-            gives = TASKS[data.train.task].gives
             raise DataError(f"{data.train.source} has {gives}, which `finetune` cannot learn")
         self._head = head = kind(source, data.train, fleet.total, options.input_shape is not None)
+        for name in ("resize", "crop"):
+            if options.preprocessing[name] is not None and name not in head.model.preprocessing:
+                raise ArgumentError(
+                    f"a model that gives {gives} sees each image whole, so --{name} does not "
+                    "apply. Set its size with --input-shape."
+                )
         splits = {"train": data.train, "val": data.val}
         self._parts = {name: head.to_train_on(part) for name, part in splits.items() if part}
         self._sums = SumsForLater.of(head.model, data.train, options)

@@ -67,6 +67,11 @@ class Network:
         return network_of(model, **settings)
 
     @classmethod
+    def _for_trainer(cls, model: Model, **settings: Any) -> Network:
+        """It has no plan until its Trainer makes one, so a refusal names training's least limit."""
+        return cls._for(Session(model, Settings.checked(1, **settings)))
+
+    @classmethod
     def _for(cls, session: Session) -> Network:
         net = cls.__new__(cls)
         net._session = session
@@ -316,21 +321,6 @@ class Network:
 def network_of(model: Model, **settings: Any) -> Network:
     """A planned network for this model. `settings` are those of `Network`."""
     return Network._for(_planned(Session(model, Settings.checked(**settings))))
-
-
-def network_to_train(model: Model, **settings: Any) -> Network:
-    """A network with no plan until its Trainer makes one. A refusal then names training's limit."""
-    return Network._for(Session(model, Settings.checked(1, **settings)))
-
-
-def session_of(net: Network) -> Session:
-    return net._session
-
-
-def copied_model(net: Network) -> Model:
-    """A copy of the network's model, which a job may change."""
-    with net._session.lock:
-        return net._model.with_graph(net._model.graph)
 
 
 def batched_network(

@@ -22,7 +22,7 @@ from timlcy._storage.sources import Source
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, MemoryLimitError, ShapeError
 from timlcy._support.text import format_bytes
-from timlcy._support.types import Array, Floats, LazyRows, Shape
+from timlcy._support.types import Array, Floats, Shape
 
 if TYPE_CHECKING:
     from threading import RLock
@@ -265,9 +265,7 @@ class Session:
             _check_integers(inputs, self.model.graph.input, integers)
         return inputs
 
-    def filling_from(self, x: ArrayLike | LazyRows) -> tuple[int, Fill]:
-        if isinstance(x, LazyRows):
-            return len(x), x.fill
+    def filling_from(self, x: ArrayLike) -> tuple[int, Fill]:
         inputs = self.checked_inputs(x)
 
         def fill(buffer: Array, start: int) -> None:

@@ -13,7 +13,8 @@ from timlcy._runtime.engine import Engine
 from timlcy._runtime.packed_weights import InPlan, Packed
 from timlcy._storage.sources import Source
 from timlcy._storage.store import Store
-from timlcy._support.types import Array, LazyRows
+from timlcy._support.lazy_rows import LazyRows
+from timlcy._support.types import Array
 
 
 class Targets(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 if TYPE_CHECKING:
@@ -24,18 +23,3 @@ ITEM_BYTES: dict[DType, int] = {
 }
 
 DETECTORS = ("yolov5", "yolov8", "yolox", "nanodet", "picodet", "yunet", "ultraface")
-
-
-class LazyRows:
-    """A batch too large to hold beside a plan. `write(k, row)` puts its sample k into a buffer."""
-
-    def __init__(self, count: int, write: Callable[[int, Array], None]) -> None:
-        self._count, self._write = count, write
-
-    def __len__(self) -> int:
-        return self._count
-
-    def fill(self, buffer: Array, start: int) -> None:
-        """Write a sample into each of the buffer's rows, beginning with the one of this index."""
-        for index, row in enumerate(buffer, start):
-            self._write(index, row.reshape(-1))

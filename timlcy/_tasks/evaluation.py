@@ -19,6 +19,7 @@ from timlcy._data.public import unwrapped
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support import checks, plots
 from timlcy._support.errors import ArgumentError, DataError
+from timlcy._support.lazy_rows import LazyRows
 from timlcy._support.text import as_typed
 from timlcy._support.text_table import table
 from timlcy._support.types import Array, Floats
@@ -66,7 +67,8 @@ class Evaluation:
                 reached, (x, labels) = next(batches)
                 self.skipped += reached - start - len(x)
                 if len(x):
-                    with session.outputs_of(*session.filling_from(x)) as outputs:
+                    fill = x.fill if isinstance(x, LazyRows) else session.filling_from(x)[1]
+                    with session.outputs_of(len(x), fill) as outputs:
                         self._add_batch(outputs, labels, len(x), session.samples_in(len(x)))
                         if listener and isinstance(feed, DatasetFeed):
                             picks = feed.dataset.picks[order[start:reached]].tolist()

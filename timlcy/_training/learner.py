@@ -17,9 +17,10 @@ from timlcy._runtime.training_engine import Targets, TrainingEngine
 from timlcy._storage.sources import Filler, Source
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, DivergedError, FormatError, ShapeError
+from timlcy._support.lazy_rows import LazyRows
 from timlcy._support.log import log
 from timlcy._support.text import listed
-from timlcy._support.types import Array, Floats, LazyRows
+from timlcy._support.types import Array, Floats
 from timlcy._tasks.objective import Objective, objectives_of
 from timlcy._training.optimizers import Optimizer
 

@@ -14,7 +14,8 @@ from timlcy._data.images.preprocessing import Preprocessing
 from timlcy._data.labelling import Framing, Labelling
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
-from timlcy._support.types import Array, Floats, LazyRows, Shape
+from timlcy._support.lazy_rows import LazyRows
+from timlcy._support.types import Array, Floats, Shape
 from timlcy._tasks.boxes.head import Sizes, with_box_head
 from timlcy._tasks.fitting import CachedHead, Features, Storage, Total, mean_over_boards
 from timlcy.layers import Concat, Flatten, Input

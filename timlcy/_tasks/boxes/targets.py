@@ -8,7 +8,8 @@ import numpy as np
 
 from timlcy._data.boxes.dataset import CLASS, CORNERS, KIND
 from timlcy._data.export import CROWD
-from timlcy._support.types import Array, Floats, LazyRows, Shape
+from timlcy._support.lazy_rows import LazyRows
+from timlcy._support.types import Array, Floats, Shape
 
 _SPREAD = 0.09  # The sigma of a box's Gaussian, as a share of its width and of its height.
 _LEAST_SIGMA = 0.5  # Cells. A small box is often found by a neighbour, which must know its sides.

@@ -49,7 +49,7 @@ _COMMANDS = (
 _SAVE_A_MODEL = (serve, demo, train, finetune, teach, quantize, convert)
 _EXAMPLES = """\
 From a folder of photos to answers:
-  timlcy finetune hf-hub:timm/resnet18.a1_in1k --data photos --out mine.timlcy
+  timlcy finetune hf-hub:timm/mobilenetv3_large_100.ra_in1k --data photos --out mine.timlcy
   timlcy evaluate mine.timlcy --data more_photos
   timlcy predict mine.timlcy new.jpg
 

@@ -98,6 +98,11 @@ class Network:
         return self._session.settings.memory_limit
 
     @property
+    def precision(self) -> str:
+        """The type in which it predicts: "float16" if asked for and possible, else "float32"."""
+        return self._session.precision
+
+    @property
     def task(self) -> str:
         """What the output means: "classes", "labels", "label_map", "boxes" or "values"."""
         return self._model.task
@@ -277,10 +282,11 @@ class Network:
         input_shape: Sequence[int] | None = None,
         memory_limit: int | str | None = _UNCHANGED,
         share: bool = False,
+        precision: str = _UNCHANGED,
     ) -> Network:
         """A copy with these settings changed. With `share`, the two have one set of weights."""
         changes: dict[str, Any] = {"level": level, "batch_size": batch_size}
-        changes |= {"threads": threads, "memory_limit": memory_limit}
+        changes |= {"threads": threads, "memory_limit": memory_limit, "precision": precision}
         settings = self._settings() | {k: v for k, v in changes.items() if v is not _UNCHANGED}
         with self._session.lock:
             model = self._model if share else self._model.with_graph(self._model.graph)
@@ -291,8 +297,8 @@ class Network:
         return Network._for(_planned(Session(model, checked._replace(seed_given=seed_given))))
 
     def _settings(self) -> dict[str, Any]:
-        names = ("level", "batch_size", "threads", "memory_limit")
-        return {name: getattr(self, name) for name in names} | {"seed": self._session.settings.seed}
+        names = ("level", "batch_size", "threads", "memory_limit", "seed", "precision")
+        return {name: getattr(self._session.settings, name) for name in names}
 
     def save(self, path: PathLike, *, dtype: str | None = None) -> None:
         """Write .timlcy or .onnx, by the suffix. An old file is replaced whole or not at all.
@@ -324,13 +330,22 @@ def network_of(model: Model, **settings: Any) -> Network:
 
 
 def batched_network(
-    model: Model, threads: int | None, memory_limit: int | str | None, batch_size: int | None = None
+    model: Model,
+    threads: int | None,
+    memory_limit: int | str | None,
+    batch_size: int | None = None,
+    precision: str = "float32",
 ) -> Network:
     """A level 3 network for many samples. Only small images gain from batches."""
 
     def build(size: int) -> Network:
         return network_of(
-            model, level=3, batch_size=size, threads=threads, memory_limit=memory_limit
+            model,
+            level=3,
+            batch_size=size,
+            threads=threads,
+            memory_limit=memory_limit,
+            precision=precision,
         )
 
     if batch_size is not None:
@@ -374,6 +389,7 @@ def load(
     threads: int | None = None,
     input_shape: Sequence[int] | None = None,
     memory_limit: int | str | None = None,
+    precision: str = "float32",
     task: str | None = None,
     detector: str | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
@@ -390,7 +406,8 @@ def load(
     `input_shape` is in the file's layout, without the batch axis. `task` says what the output
     means, and `detector` of which family it is. `constants` fixes the inputs besides the
     image, by name. `preprocess` to `crop` say how pictures become the input, as the commands'
-    options do. `classes` is a list of names, or a file of them.
+    options do. `classes` is a list of names, or a file of them. `precision="float16"` predicts in
+    that type where the CPU has it.
     """
     model = open_model(
         path,
@@ -408,5 +425,10 @@ def load(
         crop=crop,
     )
     return Network._of(
-        model, level=level, batch_size=batch_size, threads=threads, memory_limit=memory_limit
+        model,
+        level=level,
+        batch_size=batch_size,
+        threads=threads,
+        memory_limit=memory_limit,
+        precision=precision,
     )

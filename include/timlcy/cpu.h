@@ -30,6 +30,7 @@ static inline int has_avx512_bytes(void) { return 0; }
 #if defined(__aarch64__)
 #include <sys/auxv.h>
 static inline int has_dot_product(void) { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+static inline int has_float16(void) { return (getauxval(AT_HWCAP) & HWCAP_ASIMDHP) != 0; }
 static inline int has_neon(void) { return 1; }
 static inline unsigned long read_mode(void) {
     unsigned long mode;
@@ -57,6 +58,10 @@ static inline int has_neon(void) { return 0; }
 static inline unsigned long read_mode(void) { return 0; }
 static inline void write_mode(unsigned long mode) { (void)mode; }
 #endif
+#endif
+
+#if !defined(__aarch64__)
+static inline int has_float16(void) { return 0; }
 #endif
 
 /* Kernels round to nearest and flush denormals, as NEON does. Each thread has its own mode. */

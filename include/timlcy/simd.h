@@ -10,12 +10,15 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "real.h"
+
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
+#define WHOLLY_UNROLLED _Pragma("GCC unroll 128")
 
 #if defined(TIMLCY_AVX512)
 #define LANES 16
-#elif defined(TIMLCY_AVX2)
+#elif defined(TIMLCY_AVX2) || defined(TIMLCY_FLOAT16_LANES)
 #define LANES 8
 #else
 #define LANES 4
@@ -23,11 +26,22 @@
 
 #if defined(TIMLCY_NEON)
 #include <arm_neon.h>
+#endif
+
+/* A vec is LANES scalars. An ivec is as many integers of the same width, as comparisons give. */
+#if defined(TIMLCY_FLOAT16_LANES)
+typedef real scalar;
+typedef float16x8_t vec;
+typedef int16_t ivec __attribute__((vector_size(sizeof(vec))));
+#else
+typedef float scalar;
+#if defined(TIMLCY_NEON)
 typedef float32x4_t vec;
 #else
 typedef float vec __attribute__((vector_size(4 * LANES)));
 #endif
-typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
+#endif
 typedef uint8_t bvec __attribute__((vector_size(LANES)));
 
 #if defined(TIMLCY_NEON) && !defined(__aarch64__)
@@ -54,10 +68,14 @@ INLINE vec vselect(ivec mask, vec a, vec b) { return vbslq_f32((uint32x4_t)mask,
 INLINE vec vfloats(ivec x) { return vcvtq_f32_s32((int32x4_t)x); }
 INLINE ivec vintegers(vec x) { return (ivec)vcvtq_s32_f32(x); }
 #else
-typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4)));
-INLINE vec vsplat(float x) { return x - (vec){0}; }
-INLINE vec vload(const float* p) { return *(const unaligned_vec*)p; }
-INLINE void vstore(float* p, vec x) { *(unaligned_vec*)p = x; }
+typedef scalar unaligned_vec __attribute__((vector_size(sizeof(vec)), aligned(sizeof(scalar))));
+#if defined(TIMLCY_FLOAT16_LANES)
+INLINE vec vsplat(scalar x) { return vdupq_n_f16(x); }
+#else
+INLINE vec vsplat(scalar x) { return x - (vec){0}; }
+#endif
+INLINE vec vload(const scalar* p) { return *(const unaligned_vec*)p; }
+INLINE void vstore(scalar* p, vec x) { *(unaligned_vec*)p = x; }
 INLINE vec vadd(vec a, vec b) { return a + b; }
 INLINE vec vsub(vec a, vec b) { return a - b; }
 INLINE vec vmul(vec a, vec b) { return a * b; }
@@ -88,27 +106,47 @@ INLINE vec vmax(vec a, vec b) { return _mm256_max_ps(a, b); }
 INLINE vec vmin(vec a, vec b) { return _mm256_min_ps(a, b); }
 INLINE vec vlarger(vec x, vec best) { return vmax(x, best); }
 
-#elif defined(TIMLCY_NEON)
+#elif defined(TIMLCY_ARMV7)
 INLINE vec vmax(vec a, vec b) { return vmaxq_f32(a, b); }
 INLINE vec vmin(vec a, vec b) { return vminq_f32(a, b); }
 INLINE vec vlarger(vec x, vec best) { return vselect(vgreater(x, best), x, best); }
-#if defined(TIMLCY_ARMV7)
 /* Not fused, so that a Cortex-A9 can run it. */
 INLINE vec vfma(vec a, vec b, vec c) { return vmlaq_f32(c, a, b); }
 INLINE vec vfma_lane(vec a, vec b, int lane, vec c) {
     const float32x2_t half = lane < 2 ? vget_low_f32(b) : vget_high_f32(b);
     return lane % 2 ? vmlaq_lane_f32(c, a, half, 1) : vmlaq_lane_f32(c, a, half, 0);
 }
+INLINE vec vload_four(const float* p) { return vload(p); }
+
+#elif defined(TIMLCY_NEON)
+/* FACTOR is the class of the registers from which a multiply can take one lane. */
+#if defined(TIMLCY_FLOAT16_LANES)
+#define TYPED(intrinsic) intrinsic##_f16
+#define FMLA_BY_LANE "fmla %0.8h, %1.8h, %2.h"
+#define FACTOR "x"
 #else
-INLINE vec vfma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
+#define TYPED(intrinsic) intrinsic##_f32
+#define FMLA_BY_LANE "fmla %0.4s, %1.4s, %2.s"
+#define FACTOR "w"
+#endif
+INLINE vec vmax(vec a, vec b) { return TYPED(vmaxq)(a, b); }
+INLINE vec vmin(vec a, vec b) { return TYPED(vminq)(a, b); }
+INLINE vec vlarger(vec x, vec best) { return TYPED(vmaxnmq)(x, best); }
+INLINE vec vfma(vec a, vec b, vec c) { return TYPED(vfmaq)(c, a, b); }
 /* With the intrinsic, GCC copies a tile's sums from register to register. */
 #define FMLA_LANE(n) \
-    if (lane == n) __asm__ volatile("fmla %0.4s, %1.4s, %2.s[" #n "]" : "+w"(c) : "w"(a), "w"(b));
+    if (lane == n) __asm__ volatile(FMLA_BY_LANE "[" #n "]" : "+w"(c) : "w"(a), FACTOR(b));
 INLINE vec vfma_lane(vec a, vec b, int lane, vec c) {
     FMLA_LANE(0) FMLA_LANE(1) FMLA_LANE(2) FMLA_LANE(3)
     return c;
 }
-#endif
+/* Loads the first four lanes, for vfma_lane. */
+INLINE vec vload_four(const scalar* p) {
+    if (LANES == 4) return vload(p);
+    vec x;
+    __asm__("ldr %d0, %1" : "=" FACTOR(x) : "m"(*(const uint64_t*)p));
+    return x;
+}
 
 #else
 INLINE vec vfma(vec a, vec b, vec c) { return a * b + c; }
@@ -128,12 +166,12 @@ INLINE void vstore_next(float** p, ptrdiff_t stride, vec x) {
     __asm__ volatile("vst1.32 {%q1}, [%0], %2" : "+r"(*p) : "w"(x), "r"(4 * stride));
 }
 #else
-INLINE vec vload_next(const float** p, ptrdiff_t stride) {
+INLINE vec vload_next(const scalar** p, ptrdiff_t stride) {
     const vec x = vload(*p);
     *p += stride;
     return x;
 }
-INLINE void vstore_next(float** p, ptrdiff_t stride, vec x) {
+INLINE void vstore_next(scalar** p, ptrdiff_t stride, vec x) {
     vstore(*p, x);
     *p += stride;
 }
@@ -145,7 +183,7 @@ INLINE void vfence(void) { __asm__ volatile("" ::: "memory"); }
 INLINE vec vzero(void) { return vsplat(0); }
 INLINE vec vdiv(vec a, vec b) { return a / b; }
 INLINE vec vkeep(ivec mask, vec x) { return (vec)(mask & (ivec)x); }
-INLINE vec vabs(vec x) { return (vec)((ivec)x & 0x7fffffff); }
+INLINE vec vabs(vec x) { return (vec)((ivec)x & ~(ivec)vsplat(-0.0f)); }
 INLINE vec vclamp(vec x, vec low, vec high) { return vmin(high, vmax(low, x)); }
 
 /* The maximum with zero, of an x that arithmetic has made. ARMv7 compares the bits as integers, in
@@ -160,8 +198,9 @@ INLINE vec vrectify(vec x) {
 
 enum { UNCLAMPED, ABOVE_ZERO, ZERO_TO_HIGH, LOW_TO_HIGH };
 
-/* Of {low, high}. It reads their bits, since ARMv7 is slow to branch on a comparison of floats. */
-INLINE int clamp_kind(const float* bounds) {
+/* The kind of {low, high}. It reads their bits, since ARMv7 is slow to branch on floats. */
+INLINE int clamp_kind(const real* given) {
+    const float bounds[2] = {given[0], given[1]};
     const uint32_t infinity = 0x7f800000, sign = 0x80000000;
     uint32_t low, high;
     memcpy(&low, bounds, 4), memcpy(&high, bounds + 1, 4);
@@ -174,6 +213,20 @@ INLINE vec vclamp_as(int kind, vec x, vec low, vec high) {
     if (kind == UNCLAMPED) return x;
     if (kind == LOW_TO_HIGH) return vclamp(x, low, high);
     return vrectify(kind == ZERO_TO_HIGH ? vmin(high, x) : x);
+}
+
+/* x where y lies strictly between bounds of this kind, and 0 elsewhere. ARMv7 compares the bits as
+   integers, in half the time: less 1, those of 0 and of negative values are the largest. */
+INLINE vec vkeep_between(int kind, vec y, vec low, vec high, vec x) {
+    if (kind == UNCLAMPED) return x;
+#if defined(TIMLCY_ARMV7)
+    if (kind != LOW_TO_HIGH) {
+        uint32x4_t mask = vcgtq_u32((uint32x4_t)high - 1, (uint32x4_t)y - 1);
+        __asm__("" : "+w"(mask)); /* Or GCC selects from a register of zeros, and has too few. */
+        return vkeep((ivec)mask, x);
+    }
+#endif
+    return vkeep(vgreater(y, low), vkeep(vgreater(high, y), x));
 }
 
 /* 1 / x, to the last bit or two. ARMv7 can only divide one lane at a time. */
@@ -204,11 +257,13 @@ INLINE vec vrough_sqrt(vec x) {
 #endif
 }
 
+#if !defined(TIMLCY_FLOAT16_LANES)
 /* 2 to the power n, for whole n from -126 to 128, which gives infinity. */
 INLINE vec vtwo_to(vec n) {
     typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
     return (vec)(((uvec)vintegers(n) + 127) << 23);
 }
+#endif
 
 INLINE float vlane(vec x, int lane) { return x[lane]; }
 
@@ -220,40 +275,41 @@ INLINE float vsum(vec x) {
 
 /* x in the first `count` lanes, and `rest` in the others. */
 INLINE vec vfirst(vec x, ptrdiff_t count, vec rest) {
-    static const float lanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    static const scalar lanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return count >= LANES ? x : vselect(vgreater(vsplat(count), vload(lanes)), x, rest);
 }
 
 /* Stores the first `count` lanes, or all if there are fewer. */
-INLINE void vstore_first(float* p, vec x, ptrdiff_t count) {
+INLINE void vstore_first(scalar* p, vec x, ptrdiff_t count) {
     if (__builtin_expect(count >= LANES, 1)) {
         vstore(p, x);
         return;
     }
-    float lanes[LANES];
-    const float* from = lanes;
+    scalar lanes[LANES];
+    const scalar* from = lanes;
     vstore(lanes, x);
     UNROLLED for (int piece = LANES / 2; piece; piece /= 2) {
         if (count & piece) {
-            memcpy(p, from, 4 * piece);
+            memcpy(p, from, sizeof(scalar) * piece);
             p += piece, from += piece;
         }
     }
 }
 
 /* Whole numbers up to 2 ** 24, kept as int32. */
+typedef int32_t words __attribute__((vector_size(4 * LANES)));
 INLINE vec vload_integers(const int32_t* p) {
-    ivec x;
+    words x;
     memcpy(&x, p, sizeof x);
-    return vfloats(x);
+    return vfloats(__builtin_convertvector(x, ivec));
 }
 INLINE void vstore_integers(int32_t* p, vec x, ptrdiff_t count) {
-    const ivec integers = vintegers(x);
+    const words integers = __builtin_convertvector(vintegers(x), words);
     memcpy(p, &integers, 4 * (count < LANES ? count : LANES));
 }
 
 /* Whole numbers from 0 to 255, kept as a byte each. */
-#if defined(TIMLCY_NEON)
+#if defined(TIMLCY_NEON) && LANES == 4
 INLINE vec vload_bytes(const uint8_t* p) {
     return vfloats((ivec)vmovl_u16(vget_low_u16(vmovl_u8(vld1_u8(p)))));
 }
@@ -274,5 +330,28 @@ INLINE void vstore_bytes(uint8_t* p, vec x, ptrdiff_t count) {
     if (count >= LANES) memcpy(p, &bytes, LANES);
     else for (int lane = 0; lane < count; lane++) p[lane] = bytes[lane];
 }
+
+/* x, with zeros past the first `count` lanes where what lies there could overflow float16. */
+INLINE vec vharmless(vec x, ptrdiff_t count) { return IS_FLOAT16 ? vfirst(x, count, vzero()) : x; }
+
+/* Where float16 is stored and float32 computed, loads and stores of `real` convert. */
+#if defined(TIMLCY_FLOAT16) && !defined(TIMLCY_FLOAT16_LANES)
+INLINE vec vload_real(const real* p) { return vcvt_f32_f16(vld1_f16(p)); }
+INLINE void vstore_real(real* p, vec x) { vst1_f16(p, vcvt_f16_f32(x)); }
+INLINE vec vload_next_real(const real** p, ptrdiff_t stride) {
+    const vec x = vload_real(*p);
+    *p += stride;
+    return x;
+}
+INLINE void vstore_first_real(real* p, vec x, ptrdiff_t count) {
+    if (__builtin_expect(count >= LANES, 1)) vstore_real(p, x);
+    else for (int lane = 0; lane < count; lane++) p[lane] = x[lane];
+}
+#define FOR_TYPE_AT(p, name) _Generic((p), real*: name##_real, const real*: name##_real, default: name)
+#define vload(p) FOR_TYPE_AT(p, vload)(p)
+#define vstore(p, x) FOR_TYPE_AT(p, vstore)(p, x)
+#define vload_next(p, stride) FOR_TYPE_AT(*(p), vload_next)(p, stride)
+#define vstore_first(p, x, count) FOR_TYPE_AT(p, vstore_first)(p, x, count)
+#endif
 
 #endif

@@ -5,10 +5,13 @@
    4x8  q0-q3 hold four steps of A's rows, and q12-q15 two steps of B. Each sum is used once in
         eight multiply-adds, which covers a Cortex-A15's latency, and its loads run beside them.
    6x8  d0-d5 hold two steps of A's rows, and B passes through d6 and d7 by turns. It loads a
-        fifth less for each product, which pays on a core that stops for every load.
+        fifth less for each product, which pays on a core that stops for every load. Its multiplies
+        are 64 bits wide, and a Cortex-A53 or A55 may be no faster at those than at wide ones. So
+        other cores than the A7 and its like use it only for the last few rows.
    5x8  The same with a row less, for an odd count of rows.
 
-   No load is used by the next instruction, which would stall an in-order core. */
+   No load is used by the next instruction, which would stall an in-order core. The first tile of
+   each panel also prefetches its weights, which the other tiles then find in the cache. */
 #ifndef TIMLCY_TILE_ARMV7_H
 #define TIMLCY_TILE_ARMV7_H
 
@@ -36,6 +39,9 @@
     IF(#r " + 1 < %c[rows]", "vld1.32 {" registers "}, [%[a]], %[down]\n")  \
     IF(#r " + 1 == %c[rows]", "vld1.32 {" registers "}, [%[a]], %[back]\n")
 
+/* Prefetches one line of B, 24 steps ahead: about the time that main memory takes to answer. */
+#define FETCH_B IF("%c[fetches]", "pld [%[b], #768]\n")
+
 /* In these, `first` is vmla, or vmul for the step that begins a sum from zero. */
 #define STEP(first, left, right, a0, a1, a2, a3)                                \
     first ".f32 q4, " left ", " a0 "\n" first ".f32 q5, " right ", " a0 "\n"    \
@@ -44,7 +50,7 @@
     first ".f32 q10, " left ", " a3 "\n" first ".f32 q11, " right ", " a3 "\n"
 
 #define FOUR_STEPS_OF_FOUR(first, fetched)                                      \
-    "vldm %[b]!, {d24-d31}\n"                                                   \
+    FETCH_B "vldm %[b]!, {d24-d31}\n" FETCH_B                                   \
     LOAD_A(0, "q0", fetched) LOAD_A(1, "q1", fetched)                           \
     LOAD_A(2, "q2", fetched) LOAD_A(3, "q3", fetched)                           \
     STEP(first, "q12", "q13", "d0[0]", "d2[0]", "d4[0]", "d6[0]")               \
@@ -76,7 +82,7 @@
 #define NEXT_D7 "vldm %[b]!, {d7}\n"
 
 #define TWO_STEPS_OF_MORE(first, fetched)                                       \
-    "vldm %[b]!, {d6-d7}\n" EACH_ROW(LOAD_PAIR, fetched)                        \
+    FETCH_B "vldm %[b]!, {d6-d7}\n" EACH_ROW(LOAD_PAIR, fetched)                \
     EACH_ROW(QUARTER_0, first, 0) NEXT_D6 EACH_ROW(QUARTER_1, first, 0) NEXT_D7 \
     EACH_ROW(QUARTER_2, first, 0) NEXT_D6 EACH_ROW(QUARTER_3, first, 0) NEXT_D7 \
     EACH_ROW(QUARTER_0, "vmla", 1) NEXT_D6 EACH_ROW(QUARTER_1, "vmla", 1) NEXT_D7 \
@@ -148,7 +154,7 @@ enum { ADDING_START = LOW_TO_HIGH + 1 }; /* One more way to end, for four rows o
           [panel] "m"(kept.b), [bias] "m"(kept.bias), [clamp] "m"(kept.clamp),              \
           [turns] "m"(kept.turns), [rewind] "m"(kept.rewind),                               \
           [stop] "m"(kept.stop), [rows] "i"(rows), [begin] "i"(begin), [end] "i"(end),      \
-          [overshoot] "i"(loaded - 4)                                                       \
+          [overshoot] "i"(loaded - 4), [fetches] "i"(fetches)                               \
         : "cc", "memory", "q0", "q1", "q2", "q3", "q4", "q5", "q6", "q7", "q8", "q9",       \
           "q10", "q11", "q12", "q13", "q14", "q15")
 
@@ -159,11 +165,12 @@ typedef struct {
     const float *a, *b, *bias, *start;
     float* c;
     ptrdiff_t start_stride; /* in bytes */
+    int has_fetched;
 } Position;
 
 /* Computes `count` rows, in tiles of this many, and moves on past them. */
-INLINE void tiles_of(int rows, int transposed, int begin, int end, const Product* p, Position* at,
-                     ptrdiff_t count) {
+INLINE void run_tiles(int rows, int transposed, int begin, int end, int fetches, const Product* p,
+                      Position* at, ptrdiff_t count) {
     const int loaded = rows == 4 ? 16 : 8; /* Bytes of a row of A, at a time. */
     const ptrdiff_t down = 4 * p->a_stride, c_stride = 4 * p->c_stride;
     const ptrdiff_t groups = (p->depth >> 2) - 2, turns = ((groups - 1) & ~3) + (p->depth & 3);
@@ -178,16 +185,25 @@ INLINE void tiles_of(int rows, int transposed, int begin, int end, const Product
     else TILES(FOUR_STEPS_OF_MORE, ONE_STEP);
 }
 
+INLINE void tiles_of(int rows, int transposed, int begin, int end, const Product* p, Position* at,
+                     ptrdiff_t count) {
+    if (!transposed && !at->has_fetched) {
+        run_tiles(rows, 0, begin, end, 1, p, at, rows);
+        at->has_fetched = 1, count -= rows;
+    }
+    if (count) run_tiles(rows, transposed, begin, end, 0, p, at, count);
+}
+
 /* Computes the whole panels, but for the rows from `done` on, which no tile here can take. */
 INLINE void whole_panels(int transposed, int begin, int end, const Product* p, ptrdiff_t done) {
     /* Every count but 1, 2, 3 and 7 is made of fours, sixes and at most one five. */
     const ptrdiff_t five = done & 1 ? 5 : 0, even = done - five;
     ptrdiff_t sixes = even & 2 ? 6 : 0;
-    if (p->in_order && !transposed) sixes += (size_t)(even - sixes) / 12 * 12;
+    if (p->schedule == A7_SCHEDULE && !transposed) sixes += (size_t)(even - sixes) / 12 * 12;
     const ptrdiff_t fours = even - sixes;
     const float* b = p->b;
     for (ptrdiff_t column = 0; column + PANEL <= p->columns; column += PANEL) {
-        Position at = {p->a, b, NULL, NULL, p->c + column, 0};
+        Position at = {p->a, b, NULL, NULL, p->c + column, 0, 0};
         if (begin == FROM_START_AND_BIAS) at.bias = p->bias + column;
         if (begin != FROM_ZERO || end == ADDING_START) {
             static const float zeros[PANEL];

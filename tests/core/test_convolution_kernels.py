@@ -36,7 +36,7 @@ def force_tiles(monkeypatch):
     return force
 
 
-@pytest.mark.parametrize("core", ["cortex-a15", "cortex-a7"])
+@pytest.mark.parametrize("core", ["cortex-a15", "cortex-a7", "cortex-a53", "cortex-a55"])
 def test_register_tiles_of_every_height_and_depth(core, isa, monkeypatch):
     monkeypatch.setenv("TIMLCY_CORE", core)
     for index, rows in enumerate([*range(4, 20), 23, 29]):
@@ -66,6 +66,36 @@ def test_depthwise_rows_of_every_length(stride, isa):
         check_prediction(
             (channels, 5, outputs * stride + 1 - index % 2 + (pad != 1)), layer, ending=index % 4
         )
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_depthwise_gradients_at_every_kind_of_edge(stride, isa):
+    for columns, left, right in [
+        (3, 0, 0),
+        (6, 0, 0),
+        (1, 1, 1),
+        (6, 1, 1),
+        (7, 1, 1),
+        (6, 0, 1),
+        (5, 2, 2),
+    ]:
+        Case(
+            (5, 4, columns), [L.Conv(5, 3, stride, (1, left, 0, right), 5)], "scale", batch=2
+        ).check()
+
+
+@pytest.mark.parametrize("ending", range(len(ENDINGS)))
+def test_batch_normalisation_in_blocks_of_every_height(ending, isa):
+    """With 21 rows it takes a block of sixteen, one of four and a single row."""
+    Case((18, 1, 7), [L.BatchNorm(), *(make() for make in ENDINGS[ending])], "conv").check()
+
+
+def test_depthwise_maps_are_spaced_out_at_widths_that_would_thrash_the_cache(isa):
+    layers = [L.Conv(256, 1), L.ReLU(), L.Conv(256, 3, pad=1, groups=256), L.Conv(4, 1)]
+    check_prediction((3, 5, 8), *layers, batch=2)
+    net = timlcy.Network([L.Input((3, 5, 8)), *layers], level=3, batch_size=1)
+    (call,) = (c for c in net._session.plan.prediction.arena.entries if "depthwise" in c.kernel)
+    assert call.operands["x"].spacing[2] == call.operands["y"].spacing[2] == 256 + 16
 
 
 # Window, stride and the side of a tile.

@@ -7,6 +7,14 @@ from timlcy._kernels.executor cimport Run, Scratch
 
 ctypedef Py_ssize_t Int
 
+cdef extern from "timlcy/real.h" nogil:
+    ctypedef float real
+    enum:
+        IS_FLOAT16
+    const float REAL_MAX
+    void clear_overflow()
+    bint has_overflowed()
+
 cdef extern from * nogil:
     enum:
         RELAXED "__ATOMIC_RELAXED"
@@ -15,8 +23,8 @@ cdef extern from * nogil:
 
 
 cdef struct Map:
-    # A feature map that lies as NHWC. `image`, `row` and `pixel` are strides, in floats.
-    float* data
+    # A feature map that lies as NHWC. `image`, `row` and `pixel` are strides, in values.
+    real* data
     Int images, rows, columns, channels
     Int image, row, pixel
 
@@ -42,6 +50,14 @@ cdef inline float* floats(operand, count) except? NULL:
     return <float*>address(operand, "float32", count)
 
 
+cdef inline str real_type():
+    return "float16" if IS_FLOAT16 else "float32"
+
+
+cdef inline real* reals(operand, count) except? NULL:
+    return <real*>address(operand, real_type(), count)
+
+
 cdef inline int32_t* integers(operand, count) except? NULL:
     return <int32_t*>address(operand, "int32", count)
 
@@ -49,7 +65,7 @@ cdef inline int32_t* integers(operand, count) except? NULL:
 cdef inline Map as_map(operand) except *:
     cdef Map m = Map(NULL, 0, 0, 0, 0, 0, 0, 0)
     if operand is not None:
-        m.data = floats(operand, 1)
+        m.data = reals(operand, 1)
         m.images, m.channels, m.rows, m.columns = operand.shape
         m.image, m.row, m.pixel = operand.spacing
     return m
@@ -64,11 +80,11 @@ cdef inline Window as_window(window) except *:
     return w
 
 
-cdef inline bint has_bounds(const float* clamp) noexcept nogil:
+cdef inline bint has_bounds(const real* clamp) noexcept nogil:
     return clamp[0] != -INFINITY or clamp[1] != INFINITY
 
 
-cdef inline float* pixel_at(const Map* m, Int image, Int row, Int column) noexcept nogil:
+cdef inline real* pixel_at(const Map* m, Int image, Int row, Int column) noexcept nogil:
     return m.data + image * m.image + row * m.row + column * m.pixel
 
 
@@ -110,6 +126,12 @@ cdef inline Span taps_inside(Int first, Int taps, Int gap, Int size) noexcept no
 cdef inline int team(const Run* run, double operations) noexcept nogil:
     """All threads or one: libgomp ends and restarts threads when a team changes size."""
     return run.threads if operations > run.worth_sharing else 1
+
+
+cdef inline void report_overflow(const Run* run) noexcept nogil:
+    """Ends a thread's share of a float16 step, which `clear_overflow` began."""
+    if has_overflowed():
+        run.overflowed[0] = True
 
 
 cdef inline int with_scratch(const Run* run, int threads, Scratch scratch) noexcept nogil:

@@ -4,9 +4,9 @@ cimport cython
 from cython.parallel cimport prange
 
 from timlcy._kernels.common cimport (
-    Int, Map, Place, Span, Window, Work, as_map, as_window, ceiling, divide, even_block,
-    evenly_spaced, floats, has_bounds, move_on, own_scratch, pixel_at, place_of, take, team,
-    with_scratch,
+    Int, Map, Place, Span, Window, Work, as_map, as_window, ceiling, clear_overflow, divide,
+    even_block, evenly_spaced, has_bounds, move_on, own_scratch, pixel_at, place_of, real, reals,
+    report_overflow, take, team, with_scratch,
 )
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.patches cimport gather_patches
@@ -19,34 +19,34 @@ TILE = (TILE_ROWS, PANEL)
 cdef class Convolve(Step):
     """y = clamp(residual + bias + x * weights), with weights [group][panel][tap][channel][PANEL].
 
-    Each thread gathers `block_rows` rows of `block_stride` floats at a time. A stride of 0 says
+    Each thread gathers `block_rows` rows of `block_stride` values at a time. A stride of 0 says
     that x is that matrix already, as it is for most 1x1 convolutions. y may be the residual.
     """
 
     cdef Map x, y, residual
     cdef Window window
-    cdef const float* weights
-    cdef const float* bias
-    cdef float clamp[2]
+    cdef const real* weights
+    cdef const real* bias
+    cdef real clamp[2]
     cdef Int groups, depth, panels, block_rows, block_depth, block_stride
-    cdef bint in_order
+    cdef int schedule
 
     def __init__(
         self, x, y, weights, bias, residual, window, groups, clamp,
-        block_rows, block_depth, block_stride, in_order,
+        block_rows, block_depth, block_stride, schedule,
     ):
         self.x, self.y, self.residual = as_map(x), as_map(y), as_map(residual)
-        self.bias = floats(bias, self.y.channels)
+        self.bias = reals(bias, self.y.channels)
         self.window, self.groups = as_window(window), groups
         self.clamp[0], self.clamp[1] = clamp
         self.block_rows, self.block_depth, self.block_stride = block_rows, block_depth, block_stride
-        self.in_order = in_order
+        self.schedule = schedule
         self.x.channels //= self.groups
         self.y.channels //= self.groups
         self.depth = self.window.rows * self.window.columns * self.x.channels
         self.panels = ceiling(self.y.channels, PANEL)
-        self.weights = floats(weights, groups * self.panels * self.depth * PANEL)
-        self.scratch.each = block_rows * block_stride * sizeof(float)
+        self.weights = reals(weights, groups * self.panels * self.depth * PANEL)
+        self.scratch.each = block_rows * block_stride * sizeof(real)
 
     cdef void run(self, const Run* run) noexcept nogil:
         cdef Int images = run.samples * self.y.images
@@ -70,15 +70,17 @@ cdef class Convolve(Step):
     cdef void work_on(
         self, const Run* run, Work* work, int part, Int pixels, bint by_panels, bint even
     ) noexcept nogil:
-        cdef float* block = <float*>own_scratch(run, self.scratch, part)
+        cdef real* block = <real*>own_scratch(run, self.scratch, part)
         cdef Span piece
+        clear_overflow()
         while take(work, part, &piece):
             if by_panels:
                 self.compute(Span(0, pixels), piece, block, even)
             else:
                 self.compute(piece, Span(0, self.groups * self.panels), block, even)
+        report_overflow(run)
 
-    cdef void compute(self, Span pixels, Span panels, float* block, bint even) noexcept nogil:
+    cdef void compute(self, Span pixels, Span panels, real* block, bint even) noexcept nogil:
         cdef Int most = even_block(pixels.stop - pixels.start, self.block_rows, TILE_ROWS)
         cdef Int group = panels.start // self.panels, first, count
         cdef Span mine, depth
@@ -117,7 +119,7 @@ cdef class Convolve(Step):
         p.b = self.weights + (group * self.panels + panels.start) * size + depth.start * PANEL
         p.bias = self.bias + channel if self.bias and not depth.start else NULL
         p.columns = min(panels.stop * PANEL, self.y.channels) - column
-        p.depth, p.in_order, p.start = depth.stop - depth.start, self.in_order, NULL
+        p.depth, p.schedule, p.start = depth.stop - depth.start, self.schedule, NULL
         p.clamp = self.clamp if depth.stop == self.depth and has_bounds(self.clamp) else NULL
         p.b_stride, p.c_stride, p.start_stride = size, self.y.pixel, before.pixel
         p.ahead, p.last_ahead = size, p.depth * PANEL - (panels.stop - 1 - panels.start) * size

@@ -5,8 +5,8 @@ from cython.parallel cimport prange
 from libc.string cimport memset
 
 from timlcy._kernels.common cimport (
-    Int, Map, Place, Span, Window, Work, as_map, as_window, ceiling, divide, floats, move_on,
-    own_scratch, pixel_at, place_of, share, take, team, with_scratch,
+    Int, Map, Place, Span, Window, Work, as_map, as_window, ceiling, divide, evenly_spaced, move_on,
+    own_scratch, pixel_at, place_of, real, reals, share, take, team, with_scratch,
 )
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.patches cimport copy_lines, gather_patches
@@ -18,12 +18,13 @@ cdef class WeightGradient(Step):
     """gradient[split] = the sum, over that split of the pixels, of patches(x) transposed times dy.
 
     It is packed as the weights are. With one split it is added to; with more, each is overwritten.
-    A job is one split of `block_depth` rows and `block_panels` panels of one group.
+    A job is one split of `block_depth` rows and `block_panels` panels of one group. A
+    `block_stride` of 0 says that x is the matrix of patches already.
     """
 
     cdef Map x, dy
     cdef Window window
-    cdef float* gradient
+    cdef real* gradient
     cdef Int groups, depth, panels, splits
     cdef Int block_rows, block_depth, block_stride, block_panels
 
@@ -39,8 +40,8 @@ cdef class WeightGradient(Step):
         self.dy.channels //= self.groups
         self.depth = self.window.rows * self.window.columns * self.x.channels
         self.panels = ceiling(self.dy.channels, PANEL)
-        self.gradient = floats(gradient, splits * groups * self.panels * self.depth * PANEL)
-        self.scratch.each = block_rows * (block_stride + PANEL) * sizeof(float)
+        self.gradient = reals(gradient, splits * groups * self.panels * self.depth * PANEL)
+        self.scratch.each = block_rows * (block_stride + PANEL) * sizeof(real)
 
     cdef void run(self, const Run* run) noexcept nogil:
         cdef Int pixels = run.samples * self.dy.images * self.dy.rows * self.dy.columns
@@ -57,12 +58,12 @@ cdef class WeightGradient(Step):
     cdef void work_on(
         self, const Run* run, Work* work, int part, Int pixels, Int deep, Int wide
     ) noexcept nogil:
-        cdef float* block = <float*>own_scratch(run, self.scratch, part)
+        cdef real* block = <real*>own_scratch(run, self.scratch, part)
         cdef Span jobs
         while take(work, part, &jobs):
             self.compute(jobs, pixels, deep, wide, block)
 
-    cdef void compute(self, Span jobs, Int pixels, Int deep, Int wide, float* block) noexcept nogil:
+    cdef void compute(self, Span jobs, Int pixels, Int deep, Int wide, real* block) noexcept nogil:
         cdef Int job, start, group, split, size = self.groups * self.panels * PANEL * self.depth
         cdef Place place
         for job in range(jobs.start, jobs.stop):
@@ -79,9 +80,9 @@ cdef class WeightGradient(Step):
             )
 
     cdef void accumulate(
-        self, float* gradient, Span pixels, Int group, Span depth, Span panels, float* block
+        self, real* gradient, Span pixels, Int group, Span depth, Span panels, real* block
     ) noexcept nogil:
-        cdef float* packed = block + self.block_rows * self.block_stride
+        cdef real* packed = block + self.block_rows * self.block_stride
         cdef Int panel, first = pixels.start, channel = group * self.dy.channels
         cdef Place place
         cdef Map x = self.x
@@ -89,16 +90,19 @@ cdef class WeightGradient(Step):
         x.data += group * x.channels
         gradient += depth.start * PANEL
         p.a, p.a_stride, p.b = block, self.block_stride, packed
-        p.b_stride, p.ahead, p.last_ahead, p.in_order = 0, 0, 0, False
+        p.b_stride, p.ahead, p.last_ahead, p.schedule = 0, 0, 0, 0
         p.bias, p.clamp, p.c_stride, p.start_stride = NULL, NULL, PANEL, PANEL
         p.rows = depth.stop - depth.start
         if self.splits > 1:
             for panel in range(panels.start, panels.stop):
-                memset(gradient + panel * self.depth * PANEL, 0, p.rows * PANEL * sizeof(float))
+                memset(gradient + panel * self.depth * PANEL, 0, p.rows * PANEL * sizeof(real))
         while first < pixels.stop:
             p.depth = min(self.block_rows, pixels.stop - first)
             place = place_of(first, self.dy.rows, self.dy.columns)
-            gather_patches(block, p.a_stride, &x, &self.window, &self.dy, place, p.depth, depth)
+            if self.block_stride:
+                gather_patches(block, p.a_stride, &x, &self.window, &self.dy, place, p.depth, depth)
+            else:
+                p.a, p.a_stride = x.data + first * x.pixel + depth.start, x.pixel
             for panel in range(panels.start, panels.stop):
                 p.columns = min(PANEL, self.dy.channels - panel * PANEL)
                 self.pack(packed, place, p.depth, channel + panel * PANEL, p.columns)
@@ -106,10 +110,11 @@ cdef class WeightGradient(Step):
                 multiply_transposed(&p)
             first += p.depth
 
-    cdef void pack(self, float* out, Place place, Int count, Int first, Int width) noexcept nogil:
+    cdef void pack(self, real* out, Place place, Int count, Int first, Int width) noexcept nogil:
         cdef Int lines
+        cdef bint even = evenly_spaced(&self.dy, 2)
         while count:
-            lines = min(count, self.dy.columns - place.column)
+            lines = count if even else min(count, self.dy.columns - place.column)
             copy_lines(
                 out, PANEL, pixel_at(&self.dy, place.image, place.row, place.column) + first,
                 self.dy.pixel, lines, width,
@@ -127,8 +132,8 @@ cdef class ReverseWeights(Step):
     `size` taps, is tap `first + r * steps[0] + c * steps[1]` of the source.
     """
 
-    cdef const float* weights
-    cdef float* result
+    cdef const real* weights
+    cdef real* result
     cdef Int groups, outputs, inputs, taps, rows, columns, first, row_step, column_step
 
     def __init__(self, weights, result, shape, size, first, steps):
@@ -137,8 +142,8 @@ cdef class ReverseWeights(Step):
         self.first, (self.row_step, self.column_step) = first, steps
         source = ceiling(self.outputs, PANEL) * self.taps * self.inputs
         target = ceiling(self.inputs, PANEL) * self.rows * self.columns * self.outputs
-        self.weights = floats(weights, self.groups * source * PANEL)
-        self.result = floats(result, self.groups * target * PANEL)
+        self.weights = reals(weights, self.groups * source * PANEL)
+        self.result = reals(result, self.groups * target * PANEL)
 
     cdef void run(self, const Run* run) noexcept nogil:
         cdef Int job, jobs = self.groups * ceiling(self.inputs, PANEL) * self.rows * self.columns
@@ -152,9 +157,9 @@ cdef class ReverseWeights(Step):
         cdef Int group = place.image // panels, first = (place.image - group * panels) * PANEL
         cdef Int tap = self.first + place.row * self.row_step + place.column * self.column_step
         cdef Int output, lane, lanes = min(PANEL, self.inputs - first)
-        cdef float* target = self.result + job * self.outputs * PANEL
-        cdef const float* source = self.weights + group * ceiling(self.outputs, PANEL) * size
-        cdef const float* column
+        cdef real* target = self.result + job * self.outputs * PANEL
+        cdef const real* source = self.weights + group * ceiling(self.outputs, PANEL) * size
+        cdef const real* column
         source += (tap * self.inputs + first) * PANEL
         for output in range(self.outputs):
             column = source + output // PANEL * size + output % PANEL

@@ -5,35 +5,51 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import suppress
+from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
 from timlcy._kernels import int8
 from timlcy._kernels.loading import isa, load_executor
 from timlcy._support.errors import ArgumentError
+from timlcy._support.types import ITEM_BYTES, DType
 
 KIB, MIB = 2**10, 2**20
+
+
+class Schedule(IntEnum):
+    """How a register tile orders its loads. include/timlcy/tile.h has the same numbers."""
+
+    USUAL = 0
+    A7 = 1  # A larger tile, for a core on which every load costs time. Only on 32-bit systems.
+    A53 = 2  # This and the next load 64 bits at a time. Only on 64-bit systems.
+    A55 = 3
 
 
 class Costs(NamedTuple):
     """A family of cores' cycles for the float kernels' work."""
 
-    multiply_adds: float  # In a cycle, at the most.
+    multiply_adds: float  # Of float32 in a cycle, at the most.
     memory_bytes: float  # Read from main memory in a cycle.
     tile_ends: float  # Starting and storing a tile, in steps of its depth.
     gather: float  # Copying one vector into a block of patches.
     # For each side of a Winograd tile, transforming one vector of channels: going in, coming out.
     transforms: dict[int, tuple[float, float]]
+    schedule: Schedule = Schedule.USUAL
 
     def __hash__(self) -> int:
-        return hash(self[:-1])
+        return hash(self[:4])
 
 
 _AVX512 = Costs(16, 6, 6, 1.5, {4: (57, 49), 6: (184, 156), 8: (410, 339)})
 _AVX2 = Costs(16, 6, 6, 1.5, {4: (40, 35), 6: (130, 110), 8: (290, 240)})
 _GENERIC = Costs(4, 4, 6, 1.5, {4: (57, 49), 6: (184, 156), 8: (410, 339)})
 _OUT_OF_ORDER = Costs(4, 2, 6, 1.5, {4: (57, 49), 6: (184, 156), 8: (410, 339)})
-_IN_ORDER = Costs(1, 1, 6, 6, {4: (228, 196), 6: (736, 624), 8: (1640, 1356)})
+_IN_ORDER = Costs(1, 1, 6, 6, {4: (228, 196), 6: (736, 624), 8: (1640, 1356)}, Schedule.A7)
+_A35 = Costs(2, 1, 5, 4, {4: (170, 150), 6: (520, 440), 8: (1150, 950)})
+_A53 = Costs(3, 1.5, 4, 3, {4: (130, 110), 6: (380, 330), 8: (800, 680)}, Schedule.A53)
+_A55 = Costs(4, 2, 5, 3, {4: (120, 100), 6: (340, 300), 8: (720, 620)}, Schedule.A55)
+_A76 = Costs(8, 4, 4, 1, {4: (40, 35), 6: (130, 110), 8: (290, 240)})
 
 
 class Core(NamedTuple):
@@ -41,7 +57,7 @@ class Core(NamedTuple):
 
     name: str
     part: int | None  # Arm's number for it, which /proc/cpuinfo gives.
-    in_order: bool  # If so, every load costs time, and a larger register tile wins.
+    in_order: bool
     first_level: int
     second_level: int  # The part of it that one busy core can count on.
     last_level: int  # Maps beyond this size make every step wait for main memory.
@@ -55,16 +71,16 @@ _ARM = [
     Core("cortex-a8", 0xC08, True, 32 * KIB, 256 * KIB, 256 * KIB, _IN_ORDER),
     # Its integer pipeline is out of order, but its vector unit is not.
     Core("cortex-a9", 0xC09, True, 32 * KIB, 256 * KIB, 1 * MIB, _IN_ORDER),
-    Core("cortex-a35", 0xD04, True, 32 * KIB, 256 * KIB, 512 * KIB, _IN_ORDER),
-    Core("cortex-a53", 0xD03, True, 32 * KIB, 256 * KIB, 512 * KIB, _IN_ORDER),
-    Core("cortex-a55", 0xD05, True, 32 * KIB, 256 * KIB, 512 * KIB, _IN_ORDER),
+    Core("cortex-a35", 0xD04, True, 32 * KIB, 256 * KIB, 512 * KIB, _A35),
+    Core("cortex-a53", 0xD03, True, 32 * KIB, 256 * KIB, 512 * KIB, _A53),
+    Core("cortex-a55", 0xD05, True, 32 * KIB, 256 * KIB, 512 * KIB, _A55),
     Core("cortex-a17", 0xC0E, False, 32 * KIB, 512 * KIB, 1 * MIB, _OUT_OF_ORDER),
     Core("cortex-a15", 0xC0F, False, 32 * KIB, 1 * MIB, 2 * MIB, _OUT_OF_ORDER),
     Core("cortex-a57", 0xD07, False, 32 * KIB, 1 * MIB, 2 * MIB, _OUT_OF_ORDER),
     Core("cortex-a72", 0xD08, False, 32 * KIB, 512 * KIB, 1 * MIB, _OUT_OF_ORDER),
     Core("cortex-a73", 0xD09, False, 32 * KIB, 512 * KIB, 1 * MIB, _OUT_OF_ORDER),
-    Core("cortex-a76", 0xD0B, False, 64 * KIB, 512 * KIB, 2 * MIB, _OUT_OF_ORDER),
-    Core("cortex-a78", 0xD41, False, 64 * KIB, 512 * KIB, 2 * MIB, _OUT_OF_ORDER),
+    Core("cortex-a76", 0xD0B, False, 64 * KIB, 512 * KIB, 2 * MIB, _A76),
+    Core("cortex-a78", 0xD41, False, 64 * KIB, 512 * KIB, 2 * MIB, _A76),
 ]
 # For a CPU whose part number is not above, or cannot be read, as under an emulator.
 _BY_INSTRUCTION_SET = {
@@ -95,14 +111,29 @@ class Machine(NamedTuple):
     tile_rows: int
     core: Core
     int8_isa: str
+    float16_isa: str | None = None  # Set if predictions are to use float16, and the CPU has it.
+    dtype: DType = "float32"  # The type that `lanes` and the sizes below count.
+
+    @property
+    def precision(self) -> str:
+        return "float16" if self.float16_isa else "float32"
+
+    def in_float16(self) -> Machine:
+        """The same machine, as a float16 convolution sees it."""
+        return self._replace(lanes=2 * self.lanes, dtype="float16")
+
+    @property
+    def item_bytes(self) -> int:
+        return ITEM_BYTES[self.dtype]
 
     @property
     def panel(self) -> int:
         return 2 * self.lanes
 
-    def isa_of(self, kernel: str) -> str:
-        """The int8 kernels are those whose names begin with q."""
-        return self.int8_isa if kernel.startswith("q") else self.isa
+    def isa_of(self, dtype: str) -> str:
+        """The set of the kernels for this element type. CMakeLists.txt has their table."""
+        sets = {"float32": self.isa, "float16": self.float16_isa, "int8": self.int8_isa}
+        return sets[dtype] or self.isa
 
     @property
     def in_order(self) -> bool:
@@ -110,7 +141,7 @@ class Machine(NamedTuple):
 
     @property
     def multiply_adds(self) -> float:
-        return self.core.costs.multiply_adds
+        return self.core.costs.multiply_adds * 4 / self.item_bytes
 
     @property
     def memory_bytes(self) -> float:
@@ -118,8 +149,8 @@ class Machine(NamedTuple):
 
     @property
     def cache(self) -> int:
-        """Floats in the cache that a core can count on."""
-        return self.core.second_level // 4
+        """The values in the cache that a core can count on."""
+        return self.core.second_level // self.item_bytes
 
 
 _named: str | None = None
@@ -131,11 +162,18 @@ def _use_core(name: str | None) -> None:
     _named = name
 
 
-def machine() -> Machine:
+def machine(precision: str = "float32") -> Machine:
     core = _core()
     # The kernels count a step's work in vectors of four multiply-adds.
     load_executor().share_steps_above(_CYCLES_WORTH_SHARING * core.costs.multiply_adds / 4)
-    return Machine(isa(), *_VECTORS[isa()], core, int8.isa_beside(isa()))
+    float16_isa = _float16_isa() if precision == "float16" else None
+    return Machine(isa(), *_VECTORS[isa()], core, int8.isa_beside(isa()), float16_isa)
+
+
+def _float16_isa() -> str | None:
+    """The set of float16 kernels that goes with the float32 one in use, if this CPU runs any."""
+    sets = load_executor().float16_features()
+    return next((name for name in sets if sets[name] and name.startswith(isa())), None)
 
 
 def _core() -> Core:

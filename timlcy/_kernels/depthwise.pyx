@@ -4,8 +4,8 @@ cimport cython
 from cython.parallel cimport prange
 
 from timlcy._kernels.common cimport (
-    Int, Map, Place, Span, Window, Work, as_map, as_window, divide, floats, move_on, pixel_at,
-    place_of, take, taps_inside, team,
+    Int, Map, Place, Span, Window, Work, as_map, as_window, clear_overflow, divide, move_on,
+    pixel_at, place_of, real, reals, report_overflow, take, taps_inside, team,
 )
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.simd cimport (
@@ -16,12 +16,12 @@ from timlcy._kernels.simd cimport (
 
 cdef struct Line:
     # One row of output, and the `rows` rows of the window that fall inside the map.
-    const float* x
-    const float* weights
-    const float* bias
-    float* y
+    const real* x
+    const real* weights
+    const real* bias
+    real* y
     Int rows, channels, x_row, x_pixel, y_pixel, weight_row, weight_column
-    float low, high
+    real low, high
     int clamp
 
 
@@ -35,8 +35,8 @@ cdef inline void add_column(
 
 
 cdef inline void add_row(
-    int window, int stride, int count, vec* sums, const float* x, Int pixel,
-    const float* w, Int step, Int before, Int after,
+    int window, int stride, int count, vec* sums, const real* x, Int pixel,
+    const real* w, Int step, Int before, Int after,
 ) noexcept nogil:
     """`before` and `after` columns, at most half a window each, lie outside the map."""
     cdef int span = (count - 1) * stride + window, edge = window // 2, j
@@ -67,13 +67,13 @@ cdef inline void slide(
     """
     cdef Int o, row, pixel = line.x_pixel, step = line.weight_column, channels = line.channels
     cdef Int x_row = line.x_row, weight_row = line.weight_row, y_pixel = line.y_pixel
-    cdef const float* x = line.x + max(left, 0) * pixel
-    cdef const float* w = line.weights
-    cdef float* y = line.y + column * y_pixel
+    cdef const real* x = line.x + max(left, 0) * pixel
+    cdef const real* w = line.weights
+    cdef real* y = line.y + column * y_pixel
     cdef vec sums[7]
     cdef vec last[7]
     cdef vec zero = vzero(), low = vsplat(line.low), high = vsplat(line.high)
-    cdef const float* bias = line.bias if line.bias else <float*>&zero
+    cdef const real* bias = line.bias if line.bias else <real*>&zero
     cdef Int bias_step = LANES if line.bias else 0
     vfence()
     while channels > 0:
@@ -86,7 +86,7 @@ cdef inline void slide(
                 before, after,
             )
         if clamp == LOW_TO_HIGH and channels < LANES:
-            store_all(clamp, count, sums, <float*>last, LANES, low, high)
+            store_all(clamp, count, sums, <real*>last, LANES, low, high)
             store_last(count, last, y, y_pixel, channels)
         else:
             store_all(clamp, count, sums, y, y_pixel, low, high)
@@ -95,7 +95,7 @@ cdef inline void slide(
 
 
 cdef inline void store_all(
-    int clamp, int count, vec* sums, float* y, Int pixel, vec low, vec high
+    int clamp, int count, vec* sums, real* y, Int pixel, vec low, vec high
 ) noexcept nogil:
     cdef int o
     for o in range(count):
@@ -104,7 +104,7 @@ cdef inline void store_all(
         vstore_next(&y, pixel, sums[o])
 
 
-cdef void store_last(int count, const vec* values, float* y, Int pixel, Int lanes) noexcept nogil:
+cdef void store_last(int count, const vec* values, real* y, Int pixel, Int lanes) noexcept nogil:
     cdef int o
     vfence()
     for o in range(count):
@@ -155,8 +155,8 @@ cdef inline void one_pixel(
 ) noexcept nogil:
     cdef vec sums[4]
     cdef Int row, tap, v
-    cdef const float* x
-    cdef const float* w
+    cdef const real* x
+    cdef const real* w
     for v in range(vectors):
         sums[v] = vload(line.bias + c + v * LANES) if line.bias else vzero()
     for row in range(line.rows):
@@ -190,25 +190,26 @@ cdef void any_window(const Line* line, const Window* w, Int outputs, Int columns
 
 @cython.final
 cdef class Convolve(Step):
-    """y = clamp(bias + x * weights), where tap (r, c) of the window is the row of channels at
-    `first + r * steps[0] + c * steps[1]`. Negative steps flip it, for the data gradient."""
+    """y = clamp(bias + x * weights), where tap (r, c) of the window is row
+    `first + r * steps[0] + c * steps[1]` of the weights. Negative steps flip it, for the data
+    gradient. A row has `width` values: one for each channel, then zeros."""
 
     cdef Map x, y
     cdef Window window
     cdef Line line
     cdef bint slides
 
-    def __init__(self, x, y, weights, bias, window, clamp, first, steps):
+    def __init__(self, x, y, weights, bias, window, clamp, first, steps, Int width):
         self.x, self.y, self.window = as_map(x), as_map(y), as_window(window)
         cdef Int channels = self.y.channels
         cdef Window w = self.window
         last = first + max((w.rows - 1) * steps[0], 0) + max((w.columns - 1) * steps[1], 0)
-        self.line.weights = floats(weights, (last + 1) * channels) + <Int>first * channels
-        self.line.bias = floats(bias, channels)
-        self.line.weight_row, self.line.weight_column = steps[0] * channels, steps[1] * channels
+        self.line.weights = reals(weights, (last + 1) * width) + <Int>first * width
+        self.line.bias = reals(bias, channels)
+        self.line.weight_row, self.line.weight_column = steps[0] * width, steps[1] * width
         self.line.channels, self.line.x_row = channels, min(w.row_gap, self.x.rows) * self.x.row
         self.line.x_pixel, self.line.y_pixel = self.x.pixel, self.y.pixel
-        cdef float[2] bounds = clamp
+        cdef real[2] bounds = clamp
         self.line.low, self.line.high = clamp
         self.line.clamp = LOW_TO_HIGH if channels % LANES else clamp_kind(bounds)
         cdef Int reach = (self.y.columns - 1) * w.column_stride + w.columns - w.left
@@ -224,12 +225,14 @@ cdef class Convolve(Step):
         cdef Work work
         divide(&work, lines, parts, 1, 2)
         for part in prange(parts, schedule="static", num_threads=parts):
-            self.work_on(&work, part)
+            self.work_on(run, &work, part)
 
-    cdef void work_on(self, Work* work, int part) noexcept nogil:
+    cdef void work_on(self, const Run* run, Work* work, int part) noexcept nogil:
         cdef Span lines
+        clear_overflow()
         while take(work, part, &lines):
             self.compute(lines)
+        report_overflow(run)
 
     cdef void compute(self, Span lines) noexcept nogil:
         cdef Place place = place_of(lines.start, self.y.rows, 1)

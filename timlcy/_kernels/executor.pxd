@@ -12,6 +12,7 @@ cdef struct Run:
     double rate
     double gradient_scale
     double worth_sharing     # The operations above which a step uses the threads.
+    bint* overflowed         # Set by a step in which a value was too large for float16.
 
 
 cdef struct Scratch:

@@ -1,7 +1,8 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 def cpu_features() -> dict[str, bool]: ...
 def integer_features() -> dict[str, bool]: ...
+def float16_features() -> dict[str, bool]: ...
 def thread_limit() -> int: ...
 def cpus_of_places() -> set[int]: ...
 def share_steps_above(operations: float) -> None: ...
@@ -16,7 +17,12 @@ class Contention:
 class Program:
     contention: Contention
     def __init__(
-        self, steps: Iterable[Step], scratch: int, scratch_bytes: int, owners: object
+        self,
+        steps: Iterable[Step],
+        scratch: int,
+        scratch_bytes: int,
+        owners: object,
+        overflow_error: Callable[[int], Exception] | None = None,
     ) -> None: ...
     def run(
         self,

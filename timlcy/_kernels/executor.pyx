@@ -14,6 +14,7 @@ cdef extern from "timlcy/cpu.h" nogil:
     bint has_avx512_bytes()
     bint has_avx2()
     bint has_dot_product()
+    bint has_float16()
     bint has_neon()
     void enter_kernel_mode()
     void leave_kernel_mode()
@@ -48,6 +49,11 @@ def integer_features():
         "avx512_vnni": has_avx512_bytes() and has_dot_product(),
         "neon_dot": has_neon() and has_dot_product(),
     } | cpu_features() | {"avx512": has_avx512_bytes()}
+
+
+def float16_features():
+    """The same for the float16 kernels."""
+    return {"neon_fp16": has_float16()}
 
 
 cpdef int thread_limit() noexcept:
@@ -158,17 +164,22 @@ cdef class Contention:
 
 @cython.final
 cdef class Program:
-    """Steps in order. `owners` keeps the memory that they use alive."""
+    """Steps in order. `owners` keeps the memory that they use alive.
 
-    cdef object steps, owners
+    A float16 step that overflows ends the run, which raises `overflow_error(the step's index)`.
+    """
+
+    cdef object steps, owners, overflow_error
     cdef void** pointers
     cdef double* times
     cdef Py_ssize_t count, scratch_bytes
     cdef void* scratch
     cdef readonly Contention contention
 
-    def __cinit__(self, steps, size_t scratch, Py_ssize_t scratch_bytes, owners):
-        self.steps, self.owners = tuple(steps), owners
+    def __cinit__(
+        self, steps, size_t scratch, Py_ssize_t scratch_bytes, owners, overflow_error=None
+    ):
+        self.steps, self.owners, self.overflow_error = tuple(steps), owners, overflow_error
         self.scratch, self.scratch_bytes = <void*>scratch, scratch_bytes
         self.count, self.contention = len(self.steps), Contention()
         self.pointers = <void**>PyMem_Malloc(self.count * sizeof(void*))
@@ -200,11 +211,12 @@ cdef class Program:
         bint timed=False,
     ):
         threads = max(min(threads, thread_limit()) - self.contention.idle_threads, 1)
+        cdef bint overflowed = False
         cdef Run run = Run(
             samples, first_sample, threads, self.scratch, self.scratch_bytes,
-            seed, step, rate, gradient_scale, worth_sharing,
+            seed, step, rate, gradient_scale, worth_sharing, &overflowed,
         )
-        cdef Py_ssize_t index
+        cdef Py_ssize_t index = 0
         cdef double start, seconds, cpu, began = 0
         cdef bint was_dynamic = omp_get_dynamic()
         with nogil:
@@ -217,6 +229,8 @@ cdef class Program:
                 if timed:
                     began = omp_get_wtime()
                 (<Step>self.pointers[index]).run(&run)
+                if overflowed:
+                    break
                 if timed:
                     self.times[index] = omp_get_wtime() - began
             cpu += switch_mode(False, threads)
@@ -224,4 +238,6 @@ cdef class Program:
             if was_dynamic:
                 omp_set_dynamic(True)
         self.contention.note_run(threads, seconds, cpu)
+        if overflowed:
+            raise self.overflow_error(index)
         return [self.times[index] for index in range(self.count)] if timed else None

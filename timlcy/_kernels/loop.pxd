@@ -1,6 +1,6 @@
 """Walks operands of one shape and any strides, a line of the last axis at a time."""
 
-from timlcy._kernels.common cimport Int, Span, address
+from timlcy._kernels.common cimport Int, Span, address, real
 from timlcy._kernels.simd cimport LANES, vec, vload, vsplat, vstore, vstore_first
 
 cdef enum:
@@ -24,7 +24,7 @@ cdef struct Cursor:
 
 
 cdef inline Loop as_loop(operands, dtypes) except *:
-    """Missing operands repeat the first."""
+    """Describes up to three operands. The first stands in for any that are missing."""
     cdef Loop loop
     shape = operands[0].shape
     loop.last, loop.sample_size, loop.sizes[0] = len(shape), 1, 0
@@ -37,7 +37,7 @@ cdef inline Loop as_loop(operands, dtypes) except *:
         loop.data[index] = <char*>address(operand, dtype, 1)
         loop.steps[index] = operand.strides[loop.last - 1]
         for axis, stride in enumerate((operand.sample, *operand.strides)):
-            loop.strides[index][axis] = stride * (4 if dtype == "float32" else 1)
+            loop.strides[index][axis] = stride * {"float32": 4, "float16": 2}.get(dtype, 1)
     return loop
 
 
@@ -55,7 +55,7 @@ cdef inline void begin(const Loop* loop, Cursor* cursor, Span values) noexcept n
 
 
 cdef inline void next_line(const Loop* loop, Cursor* cursor) noexcept nogil:
-    """After the last line, the count is 0."""
+    """Moves the cursor to the next line. After the last, its count is 0."""
     cdef Int axis = loop.last, operand
     cursor.count = min(loop.sizes[axis], cursor.left)
     cursor.left -= cursor.count
@@ -71,7 +71,7 @@ cdef inline void next_line(const Loop* loop, Cursor* cursor) noexcept nogil:
             return
 
 
-cdef inline vec read(const float* line, Int stride, Int i, Int count) noexcept nogil:
+cdef inline vec read(const real* line, Int stride, Int i, Int count) noexcept nogil:
     cdef float lanes[LANES]
     cdef Int lane
     if stride == 1:
@@ -83,7 +83,7 @@ cdef inline vec read(const float* line, Int stride, Int i, Int count) noexcept n
     return vload(lanes)
 
 
-cdef inline void write(float* line, Int stride, Int i, Int count, vec values) noexcept nogil:
+cdef inline void write(real* line, Int stride, Int i, Int count, vec values) noexcept nogil:
     cdef float lanes[LANES]
     cdef Int lane
     if stride == 1:

@@ -1,9 +1,11 @@
-"""A linear layer on one sample. Memory bounds it, so it reads no weight that it need not."""
+"""A linear layer on one sample, summed in float32. It is bound by the reading of weights."""
 
 cimport cython
 from cython.parallel cimport prange
 
-from timlcy._kernels.common cimport Int, Span, Work, ceiling, divide, floats, take, team
+from timlcy._kernels.common cimport (
+    Int, Span, Work, ceiling, clear_overflow, divide, real, reals, report_overflow, take, team,
+)
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.simd cimport (
     LANES, prefetch, vclamp, vec, vfence, vfma, vload, vload_next, vsplat, vstore_first,
@@ -13,7 +15,7 @@ from timlcy._kernels.simd cimport (
 cdef enum:
     STRIP = 1024  # The widest strip.
     ROWS = 4      # Rows of weights added in one pass.
-    LINE = 16     # Floats in a cache line.
+    LINE = 16     # Weights added at a time: a cache line of float32.
 
 
 @cython.final
@@ -23,17 +25,17 @@ cdef class MatrixVector(Step):
     Rows whose input is zero, as many are after a ReLU, are passed over. The scratch lists the rest.
     """
 
-    cdef const float* x
-    cdef const float* weights
-    cdef const float* bias
-    cdef float* y
+    cdef const real* x
+    cdef const real* weights
+    cdef const real* bias
+    cdef real* y
     cdef Int depth, outputs, width
     cdef float low, high
 
     def __init__(self, x, y, weights, bias, depth, outputs, width, clamp):
-        self.x, self.y = floats(x, depth), floats(y, outputs)
-        self.weights = floats(weights, ceiling(outputs, width) * depth * width)
-        self.bias = floats(bias, outputs)
+        self.x, self.y = reals(x, depth), reals(y, outputs)
+        self.weights = reals(weights, ceiling(outputs, width) * depth * width)
+        self.bias = reals(bias, outputs)
         self.scratch.shared = (depth + 2 * ROWS) * sizeof(int)
         self.depth, self.outputs, self.width = depth, outputs, width
         self.low, self.high = clamp
@@ -51,17 +53,21 @@ cdef class MatrixVector(Step):
         cdef Work work
         divide(&work, self.outputs, parts, LINE, STRIP // 2)
         for part in prange(parts, schedule="static", num_threads=parts):
-            self.work_on(&work, part, used, count)
+            self.work_on(run, &work, part, used, count)
 
-    cdef void work_on(self, Work* work, int part, const int* used, Int count) noexcept nogil:
+    cdef void work_on(
+        self, const Run* run, Work* work, int part, const int* used, Int count
+    ) noexcept nogil:
         cdef Span outputs
+        clear_overflow()
         while take(work, part, &outputs):
             self.compute(outputs, used, count)
+        report_overflow(run)
 
     cdef void compute(self, Span outputs, const int* used, Int count) noexcept nogil:
         cdef float sums[STRIP]
         cdef Int strip, offset, length, i, first = outputs.start
-        cdef const float* weights
+        cdef const real* weights
         cdef vec low = vsplat(self.low), high = vsplat(self.high)
         while first < outputs.stop:
             strip = first // self.width
@@ -82,10 +88,10 @@ cdef class MatrixVector(Step):
 
 
 cdef inline void add_rows(
-    float* sums, Int length, const float* weights, Int width,
-    const float* x, const int* used, Int count,
+    float* sums, Int length, const real* weights, Int width,
+    const real* x, const int* used, Int count,
 ) noexcept nogil:
-    cdef const float* rows[ROWS]
+    cdef const real* rows[ROWS]
     cdef Int ahead[ROWS]
     cdef vec factors[ROWS]
     cdef vec totals[4]

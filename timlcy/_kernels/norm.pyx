@@ -14,182 +14,171 @@ from timlcy._kernels.common cimport (
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.simd cimport (
     LANES, LOW_TO_HIGH, UNCLAMPED, ZERO_TO_HIGH, clamp_kind, vadd, vclamp_as, vec, vfence, vfma,
-    vgreater, vkeep, vload, vload_next, vmul, vsplat, vstore_first, vstore_next, vsub, vzero,
+    vkeep_between, vload, vload_next, vmul, vsplat, vstore, vstore_first, vstore_next, vsub, vzero,
 )
 
 cdef enum:
     SPLITS = 8  # Of a sum over rows. Fixed, so that threads cannot change it.
-    BLOCK = 16  # Rows summed in registers.
-    ROWS = 4    # Rows taken at a time.
+    BLOCK = 16  # Rows for which a channel's constants and sums stay in registers.
+    ROWS = 4    # Rows whose instructions are interleaved.
+
+# The passes over a matrix. Two of them also sum its columns.
+cdef enum:
+    MOMENTS    # The sums of x - mean and of its square.
+    NORMALISE  # y = clamp(x * scale + shift).
+    UNCLAMP    # With g = dy where the clamp let x through: y = g * scale, and the sums of g and
+               # of g * (x - mean).
+    CORRECT    # y += offset + slope * (x - mean): the gradient through the batch's statistics.
 
 
 cdef struct Matrix:
     const float* x
     const float* dy
+    float* y
     const float* state
+    float* terms  # Two rows of channels: a pass's sums, or the offsets and slopes of CORRECT.
     Int rows, channels
     float low, high
     int clamp
 
 
-cdef Matrix as_matrix(x, dy, state, rows, channels, clamp) except *:
+cdef Matrix as_matrix(x, dy, y, state, rows, channels, clamp) except *:
     cdef float[2] bounds = clamp
+    cdef Int size = rows * channels
     return Matrix(
-        floats(x, rows * channels), floats(dy, rows * channels), floats(state, 4 * channels),
+        floats(x, size), floats(dy, size), floats(y, size), floats(state, 4 * channels), NULL,
         rows, channels, bounds[0], bounds[1], clamp_kind(bounds),
     )
 
 
-# These take one vector of channels in `count` rows. Each stage is done for all of the rows before
-# the next begins, so that none waits for the result of the one before.
+cdef struct Column:
+    # One vector of channels, on its way down a block of rows.
+    const float* x
+    const float* dy
+    float* y
+    vec scale, shift, mean, low, high
+    vec[4] terms  # MOMENTS gives odd rows sums of their own, so that neither waits.
 
-cdef inline void normalise(
-    int count, const Matrix* m, Int c, const vec* x, vec* y
+
+cdef inline void pass_rows(
+    int kind, int clamp, bint stores, int count, Column* c, Int stride, Int lanes
 ) noexcept nogil:
-    cdef vec scale = vload(m.state + c), shift = vload(m.state + m.channels + c)
-    cdef int row
-    for row in range(count):
-        y[row] = vfma(x[row], scale, shift)
-
-
-cdef inline void load_passed(
-    int count, bint clamps, const Matrix* m, Int c, const vec* x, const float** dy, vec* g
-) noexcept nogil:
-    """g = dy where the clamp let the normalised value through."""
-    cdef vec y[ROWS]
-    cdef int row
-    if clamps:
-        normalise(count, m, c, x, y)
-    for row in range(count):
-        g[row] = vload_next(dy, m.channels)
-    for row in range(count if clamps else 0):
-        g[row] = vkeep(vgreater(y[row], vsplat(m.low)), g[row])
-    for row in range(count if clamps else 0):
-        g[row] = vkeep(vgreater(vsplat(m.high), y[row]), g[row])
-
-
-cdef inline void add_rows(
-    bint gradient, bint clamps, int count, const Matrix* m, Int c, vec centre, const float** xs,
-    const float** dy, vec* sums,
-) noexcept nogil:
-    """Even and odd rows have a plain and a weighted sum each."""
+    """Takes the next `count` rows. Each stage is done for all, so that none waits for the last."""
     cdef vec x[ROWS]
     cdef vec g[ROWS]
+    cdef vec y[ROWS]
+    cdef vec* sums
     cdef int row
     for row in range(count):
-        x[row] = vload_next(xs, m.channels)
-    if gradient:
-        load_passed(count, clamps, m, c, x, dy, g)
+        x[row] = vload_next(&c.x, stride)
+    for row in range(count if kind == NORMALISE or kind == UNCLAMP else 0):
+        y[row] = vfma(x[row], c.scale, c.shift)
+    for row in range(count if kind == UNCLAMP or kind == CORRECT else 0):
+        g[row] = vload_next(&c.dy, stride)
     for row in range(count):
-        x[row] = vsub(x[row], centre)
-        g[row] = g[row] if gradient else x[row]
+        x[row] = vsub(x[row], c.mean)
     for row in range(count):
-        sums[row & 1] = vadd(sums[row & 1], g[row])
-        sums[2 + (row & 1)] = vfma(g[row], x[row], sums[2 + (row & 1)])
-
-
-cdef inline void sum_rows(
-    bint gradient, bint clamps, Matrix m, Span rows, const float* centres, float* totals
-) noexcept nogil:
-    """Two rows: the sums of g and of g * (x - centre), where g is dy or else x - centre."""
-    cdef Int c, count, first = rows.start
-    cdef const float* x
-    cdef const float* dy
-    cdef int step = 2 if clamps else ROWS  # More would not fit in ARMv7's registers.
-    cdef vec centre
-    cdef vec sums[4]
-    memset(totals, 0, 2 * m.channels * sizeof(float))
-    vfence()
-    while first < rows.stop:
-        c, count = 0, min(BLOCK, rows.stop - first)
-        while c < m.channels:
-            sums[0], sums[1], sums[2], sums[3] = vzero(), vzero(), vzero(), vzero()
-            centre, x = vload(centres + c), m.x + first * m.channels + c
-            dy = m.dy + first * m.channels + c if gradient else NULL
-            for _ in range(<size_t>count // step):
-                add_rows(gradient, clamps, step, &m, c, centre, &x, &dy, sums)
-            for _ in range(count & (step - 1)):
-                add_rows(gradient, clamps, 1, &m, c, centre, &x, &dy, sums)
-            add_to(totals + c, vadd(sums[0], sums[1]), m.channels - c)
-            add_to(totals + m.channels + c, vadd(sums[2], sums[3]), m.channels - c)
-            c += LANES
-        first += BLOCK
-
-
-cdef inline void add_to(float* sums, vec x, Int lanes) noexcept nogil:
-    vstore_first(sums, vadd(vload(sums), x), lanes)
-
-
-cdef inline void map_vector(
-    bint gradient, int clamp, int count, bint whole, const Matrix* m, const float* terms, float* y,
-    Int at, Int c,
-) noexcept nogil:
-    cdef vec x[ROWS]
-    cdef vec results[ROWS]
-    cdef const float* xs = m.x + at + c
-    cdef const float* dy = m.dy + at + c if gradient else NULL
-    cdef int row
-    for row in range(count):
-        x[row] = vload_next(&xs, m.channels)
-    if gradient:
-        load_passed(count, clamp != UNCLAMPED, m, c, x, &dy, results)
-        for row in range(count):
-            x[row] = vsub(x[row], vload(m.state + 2 * m.channels + c))
-        for row in range(count):
-            results[row] = vadd(results[row], vload(terms + c))
-        for row in range(count):
-            results[row] = vfma(x[row], vload(terms + m.channels + c), results[row])
-        for row in range(count):
-            results[row] = vmul(results[row], vload(m.state + c))
-    else:
-        normalise(count, m, c, x, results)
-        for row in range(count):
-            results[row] = vclamp_as(clamp, results[row], vsplat(m.low), vsplat(m.high))
-    y += at + c
-    for row in range(count):
-        if whole:
-            vstore_next(&y, m.channels, results[row])
+        if kind == MOMENTS:
+            g[row] = x[row]
+        elif kind == NORMALISE:
+            y[row] = vclamp_as(clamp, y[row], c.low, c.high)
+        elif kind == UNCLAMP:
+            g[row] = vkeep_between(clamp, y[row], c.low, c.high, g[row])
+            y[row] = vmul(g[row], c.scale)
         else:
-            vstore_first(y + row * m.channels, results[row], m.channels - c)
+            y[row] = vfma(x[row], c.terms[1], vadd(g[row], c.terms[0]))
+    for row in range(count if kind == MOMENTS or kind == UNCLAMP else 0):
+        sums = &c.terms[2 * (row & 1) if kind == MOMENTS else 0]
+        sums[0], sums[1] = vadd(sums[0], g[row]), vfma(g[row], x[row], sums[1])
+    for row in range(count if stores else 0):
+        if lanes == LANES:
+            vstore_next(&c.y, stride, y[row])
+        else:
+            vstore_first(c.y + row * stride, y[row], lanes)
 
 
-cdef inline void map_some(
-    bint gradient, int clamp, int count, const Matrix* m, const float* terms, float* y, Int row
+cdef inline void pass_column(
+    int kind, int clamp, bint stores, int count, const Matrix* m, Int row, Int channel, Int lanes
 ) noexcept nogil:
-    cdef Int c = 0
-    while c + LANES <= m.channels:
-        map_vector(gradient, clamp, count, True, m, terms, y, row * m.channels, c)
-        c += LANES
-    if c < m.channels:
-        map_vector(gradient, clamp, count, False, m, terms, y, row * m.channels, c)
+    cdef Int i, at = row * m.channels + channel
+    cdef int step = min(count, 2 if kind == UNCLAMP else ROWS)  # As many as ARMv7's registers hold.
+    cdef bint sums = kind == MOMENTS or kind == UNCLAMP
+    cdef float* terms = m.terms + channel if kind != NORMALISE else NULL
+    cdef Column c
+    c.x, c.y = m.x + at, m.y + at if stores else NULL
+    c.dy = m.dy + at if kind == UNCLAMP else c.y
+    c.scale, c.shift = vload(m.state + channel), vload(m.state + m.channels + channel)
+    c.mean, c.low, c.high = vload(m.state + 2 * m.channels + channel), vsplat(m.low), vsplat(m.high)
+    for i in range(2):
+        c.terms[i] = vload(terms + i * m.channels) if kind == CORRECT else vzero()
+        c.terms[2 + i] = vzero()
+    for i in range(count // step):
+        pass_rows(kind, clamp, stores, step, &c, m.channels, lanes)
+    for i in range(2 if sums else 0):
+        c.terms[i] = vadd(c.terms[i], c.terms[2 + i]) if kind == MOMENTS else c.terms[i]
+        vstore_first(terms, vadd(vload(terms), c.terms[i]), lanes)
+        terms += m.channels
 
 
-cdef inline void map_rows(
-    bint gradient, int clamp, Matrix m, const float* terms, float* y, Work* work, int part
+cdef inline void pass_block(
+    int kind, int clamp, bint stores, int count, const Matrix* m, Int row
 ) noexcept nogil:
-    """y = the normalised x or, given the gradient's two terms, dx."""
-    cdef Span rows
-    cdef Int row
+    cdef Int i, channel = 0
+    while channel + LANES <= m.channels:
+        pass_column(kind, clamp, stores, count, m, row, channel, LANES)
+        channel += LANES
+    for i in range(count if channel < m.channels else 0):
+        pass_column(kind, clamp, stores, 1, m, row + i, channel, m.channels - channel)
+
+
+cdef inline void run_pass(int kind, int clamp, bint stores, Matrix m, Span rows) noexcept nogil:
+    if kind == MOMENTS or kind == UNCLAMP:
+        memset(m.terms, 0, 2 * m.channels * sizeof(float))
     vfence()
-    while take(work, part, &rows):
-        while rows.start + ROWS <= rows.stop:
-            map_some(gradient, clamp, ROWS, &m, terms, y, rows.start)
+    while rows.start < rows.stop:
+        if rows.start + BLOCK <= rows.stop:
+            pass_block(kind, clamp, stores, BLOCK, &m, rows.start)
+            rows.start += BLOCK
+        elif rows.start + ROWS <= rows.stop:
+            pass_block(kind, clamp, stores, ROWS, &m, rows.start)
             rows.start += ROWS
-        for row in range(rows.start, rows.stop):
-            map_some(gradient, clamp, 1, &m, terms, y, row)
+        else:
+            pass_block(kind, clamp, stores, 1, &m, rows.start)
+            rows.start += 1
     vfence()
+
+
+cdef inline void run_clamped_pass(int kind, Matrix m, Span rows) noexcept nogil:
+    if m.clamp == UNCLAMPED:
+        run_pass(kind, UNCLAMPED, True, m, rows)
+    elif m.clamp == LOW_TO_HIGH:
+        run_pass(kind, LOW_TO_HIGH, True, m, rows)
+    else:
+        run_pass(kind, ZERO_TO_HIGH, True, m, rows)
+
+
+cdef inline Matrix with_terms(Matrix m, const Run* run, Int split) noexcept nogil:
+    """The matrix, with this split's part of the scratch as its terms."""
+    m.terms = <float*>run.scratch + split * split_size(m.channels)
+    return m
 
 
 cdef inline Int split_size(Int channels) noexcept nogil:
     return 2 * channels + 16  # Keeps threads off each other's cache lines.
 
 
-cdef inline double total(const float* sums, Int channels) noexcept nogil:
-    cdef double answer = 0
-    cdef Int split
-    for split in range(SPLITS):
-        answer += sums[split * split_size(channels)]
-    return answer
+cdef const float* add_splits(const Run* run, Int channels) noexcept nogil:
+    """Adds the terms of all splits to those of the first, and returns them."""
+    cdef float* totals = <float*>run.scratch
+    cdef Int split, i = 0
+    cdef vec total
+    while i < 2 * channels:
+        total = vload(totals + i)
+        for split in range(1, SPLITS):
+            total = vadd(total, vload(totals + split * split_size(channels) + i))
+        vstore(totals + i, total)
+        i += LANES
+    return totals
 
 
 @cython.final
@@ -205,7 +194,7 @@ cdef class Prepare(Step):
     cdef double epsilon
 
     def __init__(self, x, state, weight, bias, mean, variance, rows, channels, epsilon):
-        self.matrix = Matrix(floats(x, rows * channels), NULL, NULL, rows, channels, 0, 0, 0)
+        self.matrix = as_matrix(x, None, None, state, rows, channels, (0, 0))
         self.state, self.epsilon = floats(state, 4 * channels), epsilon
         self.weight, self.bias = floats(weight, channels), floats(bias, channels)
         self.mean, self.variance = floats(mean, channels), floats(variance, channels)
@@ -228,23 +217,29 @@ cdef class Prepare(Step):
     cdef void measure(self, const Run* run, float* mean, float* variance) noexcept nogil:
         cdef Int rows = run.samples * self.matrix.rows, channels = self.matrix.channels, c, split
         cdef int threads = team(run, 2.0 * rows * channels)
-        cdef double offset
+        cdef double offset, each = 1.0 / rows
+        cdef const float* totals
         cdef const float* row
+        cdef vec rough
         # Squares are taken about a rough mean, so that a large one does not swamp them.
         memset(mean, 0, channels * sizeof(float))
         for split in range(16):
             row = self.matrix.x + <Int>(rows * (split * 0.618034 % 1)) * channels
-            for c in range(channels):
-                mean[c] += row[c] / 16
+            c = 0
+            while c < channels:
+                rough = vfma(vload(row + c), vsplat(1 / 16.0), vload(mean + c))
+                vstore_first(mean + c, rough, channels - c)
+                c += LANES
         for split in prange(SPLITS, schedule="dynamic", num_threads=threads):
-            sum_rows(
-                False, False, self.matrix, share(rows, split, SPLITS, 1), mean,
-                <float*>run.scratch + split * split_size(channels),
+            run_pass(
+                MOMENTS, UNCLAMPED, False, with_terms(self.matrix, run, split),
+                share(rows, split, SPLITS, BLOCK),
             )
+        totals = add_splits(run, channels)
         for c in range(channels):
-            offset = total(<float*>run.scratch + c, channels) / rows
+            offset = totals[c] * each
             mean[c] += offset
-            offset = total(<float*>run.scratch + channels + c, channels) / rows - offset * offset
+            offset = totals[channels + c] * each - offset * offset
             variance[c] = 0 if offset < 0 else offset
 
 
@@ -253,24 +248,22 @@ cdef class Normalise(Step):
     """y = clamp(x * scale + shift). y may be x."""
 
     cdef Matrix matrix
-    cdef float* y
 
     def __init__(self, x, y, state, rows, channels, clamp):
-        self.matrix = as_matrix(x, None, state, rows, channels, clamp)
-        self.y = floats(y, rows * channels)
+        self.matrix = as_matrix(x, None, y, state, rows, channels, clamp)
 
     cdef void run(self, const Run* run) noexcept nogil:
         cdef Int rows = run.samples * self.matrix.rows
         cdef int part, parts = team(run, 2.0 * rows * self.matrix.channels)
         cdef Work work
-        divide(&work, rows, parts, ROWS, 8 * ROWS)
+        divide(&work, rows, parts, BLOCK, 2 * BLOCK)
         for part in prange(parts, schedule="static", num_threads=parts):
-            if self.matrix.clamp == UNCLAMPED:
-                map_rows(False, UNCLAMPED, self.matrix, NULL, self.y, &work, part)
-            elif self.matrix.clamp == LOW_TO_HIGH:
-                map_rows(False, LOW_TO_HIGH, self.matrix, NULL, self.y, &work, part)
-            else:
-                map_rows(False, ZERO_TO_HIGH, self.matrix, NULL, self.y, &work, part)
+            self.work_on(&work, part)
+
+    cdef void work_on(self, Work* work, int part) noexcept nogil:
+        cdef Span rows
+        while take(work, part, &rows):
+            run_clamped_pass(NORMALISE, self.matrix, rows)
 
 
 @cython.final
@@ -281,56 +274,44 @@ cdef class Gradient(Step):
     """
 
     cdef Matrix matrix
-    cdef float* y
     cdef float* weight
     cdef float* bias
     cdef double epsilon
     cdef bint measured
 
     def __init__(self, x, dy, y, state, weight, bias, rows, channels, clamp, epsilon, measured):
-        self.matrix = as_matrix(x, dy, state, rows, channels, clamp)
-        self.y = floats(y, rows * channels)
+        self.matrix = as_matrix(x, dy, y, state, rows, channels, clamp)
         self.weight, self.bias = floats(weight, channels), floats(bias, channels)
         self.scratch.shared = (SPLITS + 1) * split_size(channels) * sizeof(float)
         self.epsilon, self.measured = epsilon, measured
 
     cdef void run(self, const Run* run) noexcept nogil:
         cdef Int rows = run.samples * self.matrix.rows, channels = self.matrix.channels, c, split
-        cdef const float* mean = self.matrix.state + 2 * channels
-        cdef float* terms = <float*>run.scratch + SPLITS * split_size(channels)
+        cdef const float* scale = self.matrix.state
+        cdef Matrix whole = with_terms(self.matrix, run, SPLITS)
         cdef int threads = team(run, 4.0 * rows * channels)
-        cdef double plain, weighted, variance
-        cdef Work work
-        memset(terms, 0, 2 * channels * sizeof(float))
-        if self.measured or self.weight or self.bias:
+        cdef double plain, weighted, inverse, each = -1.0 / rows
+        for split in prange(SPLITS, schedule="dynamic", num_threads=threads):
+            self.unclamp(with_terms(self.matrix, run, split), share(rows, split, SPLITS, BLOCK))
+        cdef const float* totals = add_splits(run, channels)
+        for c in range(channels):
+            plain, weighted = totals[c], totals[channels + c]
+            inverse = 1 / (self.matrix.state[3 * channels + c] + self.epsilon)  # Of the variance.
+            if self.weight:
+                self.weight[c] += weighted * sqrt(inverse)
+            if self.bias:
+                self.bias[c] += plain
+            whole.terms[c] = each * scale[c] * plain
+            whole.terms[channels + c] = each * scale[c] * weighted * inverse
+        if self.measured and whole.y:
             for split in prange(SPLITS, schedule="dynamic", num_threads=threads):
-                self.sum_split(
-                    share(rows, split, SPLITS, 1), mean,
-                    <float*>run.scratch + split * split_size(channels),
-                )
-            for c in range(channels):
-                plain = total(<float*>run.scratch + c, channels)
-                weighted = total(<float*>run.scratch + channels + c, channels)
-                variance = mean[channels + c] + self.epsilon
-                if self.weight:
-                    self.weight[c] += weighted / sqrt(variance)
-                if self.bias:
-                    self.bias[c] += plain
-                if self.measured:
-                    terms[c], terms[channels + c] = -plain / rows, -weighted / (rows * variance)
-        if self.y:
-            divide(&work, rows, threads, ROWS, 8 * ROWS)
-            for split in prange(threads, schedule="static", num_threads=threads):
-                if self.matrix.clamp == UNCLAMPED:
-                    map_rows(True, UNCLAMPED, self.matrix, terms, self.y, &work, split)
-                else:
-                    map_rows(True, LOW_TO_HIGH, self.matrix, terms, self.y, &work, split)
+                run_pass(CORRECT, UNCLAMPED, True, whole, share(rows, split, SPLITS, BLOCK))
 
-    cdef void sum_split(self, Span rows, const float* mean, float* totals) noexcept nogil:
-        if self.matrix.clamp == UNCLAMPED:
-            sum_rows(True, False, self.matrix, rows, mean, totals)
+    cdef void unclamp(self, Matrix m, Span rows) noexcept nogil:
+        if m.y:
+            run_clamped_pass(UNCLAMP, m, rows)
         else:
-            sum_rows(True, True, self.matrix, rows, mean, totals)
+            run_pass(UNCLAMP, LOW_TO_HIGH, False, m, rows)
 
 
 @cython.final

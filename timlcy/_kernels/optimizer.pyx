@@ -9,7 +9,7 @@ from timlcy._kernels.common cimport Int, Span, Work, ceiling, divide, floats, sh
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.simd cimport (
     LANES, vadd, vec, vfence, vfma, vload, vload_next, vmul, vreciprocal, vrough_sqrt, vsplat,
-    vstore, vsum, vzero,
+    vstore, vstore_next, vsum, vzero,
 )
 
 cdef enum:
@@ -99,8 +99,8 @@ cdef class Update(Step):
         pass
 
 
-cdef inline vec decayed(const float* gradient, vec scale, vec weight, vec decay) noexcept nogil:
-    return vfma(weight, decay, vmul(vload(gradient), scale))
+cdef inline vec decayed(vec gradient, vec scale, vec weight, vec decay) noexcept nogil:
+    return vfma(weight, decay, vmul(gradient, scale))
 
 
 @cython.final
@@ -122,22 +122,25 @@ cdef class SGD(Update):
         cdef vec late = vsplat(-1 if self.rate_first else -rate), momentum = vsplat(self.momentum)
         cdef vec weight[4]
         cdef vec change[4]
-        cdef float* weights = self.weights
-        cdef float* velocity = self.velocity
-        cdef const float* gradient = self.gradient
-        cdef Int v, i = span.start
-        while i < span.stop:
+        cdef float* weights = self.weights + span.start
+        cdef float* velocity = self.velocity + span.start if self.velocity else NULL
+        cdef const float* gradient = self.gradient + span.start
+        cdef const float* old_weights = weights
+        cdef const float* old_velocity = velocity
+        cdef Int v
+        vfence()
+        for _ in range((span.stop - span.start) // LINE):
             for v in range(LINE // LANES):
-                weight[v] = vload(weights + i + v * LANES)
-                change[v] = decayed(gradient + i + v * LANES, scale, weight[v], decay)
+                weight[v] = vload_next(&old_weights, LANES)
+                change[v] = decayed(vload_next(&gradient, LANES), scale, weight[v], decay)
             if velocity:
                 for v in range(LINE // LANES):
-                    change[v] = vfma(momentum, vload(velocity + i + v * LANES), change[v])
+                    change[v] = vfma(momentum, vload_next(&old_velocity, LANES), change[v])
                 for v in range(LINE // LANES):
-                    vstore(velocity + i + v * LANES, change[v])
+                    vstore_next(&velocity, LANES, change[v])
             for v in range(LINE // LANES):
-                vstore(weights + i + v * LANES, vfma(late, change[v], weight[v]))
-            i += LINE
+                vstore_next(&weights, LANES, vfma(late, change[v], weight[v]))
+        vfence()
 
 
 @cython.final
@@ -163,7 +166,7 @@ cdef class Adam(Update):
         cdef Int i = span.start
         while i < span.stop:
             weight = vload(weights + i)
-            g = decayed(self.gradient + i, scale, weight, decay)
+            g = decayed(vload(self.gradient + i), scale, weight, decay)
             mean = vfma(first, vload(self.mean + i), vmul(first_rest, g))
             square = vfma(second, vload(self.square + i), vmul(second_rest, vmul(g, g)))
             vstore(self.mean + i, mean)

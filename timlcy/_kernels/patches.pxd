@@ -1,18 +1,20 @@
 """Gathers a block of a convolution's input as rows of a matrix that stays in the cache."""
 
-from timlcy._kernels.common cimport Int, Map, Place, Span, Window, move_on, pixel_at, taps_inside
+from timlcy._kernels.common cimport (
+    Int, Map, Place, Span, Window, move_on, pixel_at, real, taps_inside,
+)
 from timlcy._kernels.simd cimport (
     LANES, vfence, vload, vload_next, vstore, vstore_next, vzero,
 )
 
 
 cdef inline void copy_lines(
-    float* target, Int target_stride, const float* source, Int source_stride, Int lines, Int length
+    real* target, Int target_stride, const real* source, Int source_stride, Int lines, Int length
 ) noexcept nogil:
     """Writes whole vectors, and so up to LANES - 1 values past each line of the target."""
     cdef Int _line, i = 0
-    cdef const float* reading
-    cdef float* writing
+    cdef const real* reading
+    cdef real* writing
     if length <= 8 * LANES:
         vfence()
         while i < length:
@@ -37,7 +39,7 @@ cdef inline void copy_lines(
         source += source_stride
 
 
-cdef inline void zero_line(float* target, Int length) noexcept nogil:
+cdef inline void zero_line(real* target, Int length) noexcept nogil:
     cdef Int i = 0
     while i < length:
         vstore(target + i, vzero())
@@ -46,7 +48,7 @@ cdef inline void zero_line(float* target, Int length) noexcept nogil:
 
 
 cdef inline void copy_clipped(
-    float* target, const float* row, Int start, Int length, Int limit
+    real* target, const real* row, Int start, Int length, Int limit
 ) noexcept nogil:
     """target = row[start : start + length], with zeros where that lies outside 0..limit."""
     cdef Int low = min(max(-start, 0), length), high = max(min(length, limit - start), low)
@@ -59,7 +61,7 @@ cdef inline void copy_clipped(
 
 
 cdef inline void gather_patches(
-    float* block, Int stride, const Map* x, const Window* w, const Map* y,
+    real* block, Int stride, const Map* x, const Window* w, const Map* y,
     Place first, Int pixels, Span depth,
 ) noexcept nogil:
     """block[i, k] = value depth.start + k, in (row, column, channel) order, of the window of
@@ -72,8 +74,8 @@ cdef inline void gather_patches(
     cdef Int length, left, done, count, row, column, stop, inner
     cdef Span whole
     cdef Place place
-    cdef float* target
-    cdef const float* source
+    cdef real* target
+    cdef const real* source
     while k < depth.stop:
         length = min(stretch - skip, depth.stop - k)
         left = tap_column * w.column_gap - w.left

@@ -2,19 +2,17 @@
 
 cimport cython
 from cython.parallel cimport prange
-from libc.float cimport FLT_MAX
 from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memset
 
 from timlcy._kernels.common cimport (
-    Int, Map, Place, Span, Window, Work, address, as_map, as_window, divide, move_on, pixel_at,
-    place_of, take, taps_inside, team,
+    REAL_MAX, Int, Map, Place, Span, Window, Work, address, as_map, as_window, divide, move_on,
+    pixel_at, place_of, real, take, taps_inside, team,
 )
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.simd cimport (
-    LANES, vadd, vec, vequal, vfence, vgreater, vkeep, vlarger, vload, vload_bytes,
-    vload_integers, vload_next, vselect, vsplat, vstore_bytes, vstore_first, vstore_integers, vsub,
-    vzero,
+    LANES, vadd, vec, vequal, vfence, vgreater, vkeep, vlarger, vload, vload_bytes, vload_integers,
+    vload_next, vselect, vsplat, vstore_bytes, vstore_first, vstore_integers, vsub, vzero,
 )
 
 
@@ -29,7 +27,7 @@ cdef struct Pooling:
 
 cdef struct Patch:
     # The taps of one output pixel that fall inside the map, and where the first of them lies.
-    float* corner
+    real* corner
     Span rows, columns
     Int first_tap  # As a winner.
 
@@ -60,19 +58,19 @@ cdef inline Patch patch_at(const Pooling* p, Int image, Int row, Int column) noe
 
 cdef inline void largest(
     int vectors, bint records, Int rows, Int columns, const Pooling* p, const Patch* patch,
-    float* y, Int at, Int c,
+    real* y, Int at, Int c,
 ) noexcept nogil:
     """For some vectors of channels from c on. Several hide the latency of the comparisons."""
     cdef Int row, _column, v, width = p.window.columns
     cdef Int lanes = LANES if vectors > 1 else p.y.channels - c
     cdef Int onward = p.column_step - (vectors - 1) * LANES
-    cdef const float* x
+    cdef const real* x
     cdef vec best[4]
     cdef vec winner[4]
     cdef vec value[4]
     cdef vec tap, one = vsplat(1), first = vsplat(patch.first_tap)
     for v in range(vectors):
-        best[v], winner[v] = vsplat(-FLT_MAX), vzero()
+        best[v], winner[v] = vsplat(-REAL_MAX), vzero()
     for row in range(rows):
         x, tap = patch.corner + row * p.row_step + c, first
         for _column in range(columns):
@@ -94,7 +92,7 @@ cdef inline void largest(
 
 cdef inline void pool_channels(
     int vectors, bint records, Int rows, Int columns, const Pooling* p, const Patch* patch,
-    float* y, Int at,
+    real* y, Int at,
 ) noexcept nogil:
     cdef Int c = 0
     while c + vectors * LANES <= p.y.channels:
@@ -106,7 +104,7 @@ cdef inline void pool_channels(
 
 
 cdef inline void pool_pixel(
-    Int rows, Int columns, const Pooling* p, const Patch* patch, float* y, Int pixel
+    Int rows, Int columns, const Pooling* p, const Patch* patch, real* y, Int pixel
 ) noexcept nogil:
     if p.winners:
         pool_channels(2, True, rows, columns, p, patch, y, pixel * p.y.channels)
@@ -140,7 +138,7 @@ cdef class MaxPool(Step):
         cdef Place place = place_of(pixels.start, p.y.rows, p.y.columns)
         cdef Int pixel, rows, columns
         cdef Patch patch
-        cdef float* y
+        cdef real* y
         vfence()
         for pixel in range(pixels.start, pixels.stop):
             patch = patch_at(&p, place.image, place.row, place.column)
@@ -175,13 +173,13 @@ cdef class MaxPoolGradient(Step):
         cdef Pooling p = self.pooling
         cdef Int row, column, at = image * p.y.rows * p.y.columns * p.y.channels
         cdef Int cleared = 0, reached, rows, columns
-        cdef const float* dy
+        cdef const real* dy
         cdef Patch patch
         for row in range(p.y.rows):
             # Rows are cleared just before their first use, while they are wanted in the cache.
             reached = row * p.window.row_stride - p.window.top + p.window.rows * p.window.row_gap
             reached = p.x.rows if row + 1 == p.y.rows else min(max(reached, cleared), p.x.rows)
-            memset(pixel_at(&p.x, image, cleared, 0), 0, 4 * (reached - cleared) * p.x.row)
+            memset(pixel_at(&p.x, image, cleared, 0), 0, sizeof(real) * (reached - cleared) * p.x.row)
             cleared = reached
             for column in range(p.y.columns):
                 patch = patch_at(&p, image, row, column)
@@ -198,13 +196,13 @@ cdef class MaxPoolGradient(Step):
 
 
 cdef inline void send_back(
-    Int rows, Int columns, const Pooling* p, const Patch* patch, const float* dy, Int at
+    Int rows, Int columns, const Pooling* p, const Patch* patch, const real* dy, Int at
 ) noexcept nogil:
     cdef Int c = 0, row, column, channels = p.y.channels, width = p.window.columns
     cdef Int row_step = p.row_step, step = p.column_step
     cdef vec first = vsplat(patch.first_tap)
     cdef vec winner, delta, total, down = vsplat(width)
-    cdef float* dx
+    cdef real* dx
     while c < channels:
         if p.narrow:
             winner = vload_bytes(<uint8_t*>p.winners + at + c)

@@ -4,12 +4,12 @@ cimport cython
 from cython.parallel cimport prange
 from libc.math cimport INFINITY
 
-from timlcy._kernels.common cimport Int, Span, Work, ceiling, divide, floats, take, team
+from timlcy._kernels.common cimport (
+    Int, Span, Work, ceiling, clear_overflow, divide, real, reals, report_overflow, take, team,
+)
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.functions cimport ADD, MAXIMUM, combine, operation_code
-from timlcy._kernels.simd cimport (
-    LANES, vadd, vec, vfirst, vlane, vload, vmul, vsplat, vstore_first,
-)
+from timlcy._kernels.simd cimport LANES, vadd, vec, vfirst, vlane, vload, vmul, vsplat, vstore_first
 
 cdef enum:
     BLOCK = 64  # Sums are taken in three levels, which keeps long ones accurate.
@@ -21,7 +21,7 @@ cdef inline vec neutral(int operation) noexcept nogil:
 
 
 cdef inline void reduce_columns(
-    int operation, int vectors, const float* x, Int length, Int stride, vec* totals
+    int operation, int vectors, const real* x, Int length, Int stride, vec* totals
 ) noexcept nogil:
     cdef vec inner[4]
     cdef vec middle[4]
@@ -45,7 +45,7 @@ cdef inline void reduce_columns(
             totals[v] = combine(operation, totals[v], middle[v])
 
 
-cdef inline vec reduce_line(int operation, const float* x, Int length) noexcept nogil:
+cdef inline vec reduce_line(int operation, const real* x, Int length) noexcept nogil:
     """The result is in every lane."""
     cdef Int lane, whole = length // LANES
     cdef vec total, answer = neutral(operation)
@@ -61,8 +61,8 @@ cdef class Reduce(Step):
     """y = scale * the sum, maximum or minimum. `over` says what the run's samples are:
     "outer" for each on its own, "length" to be summed too, or "none". The last two add to y."""
 
-    cdef const float* x
-    cdef float* y
+    cdef const real* x
+    cdef real* y
     cdef Int outer, length, inner
     cdef int operation
     cdef float scale
@@ -71,8 +71,8 @@ cdef class Reduce(Step):
     def __init__(self, x, y, shape, operation, scale, over):
         self.operation, self.scale = operation_code(operation), scale
         self.outer, self.length, self.inner = shape
-        self.x = floats(x, self.outer * self.length * self.inner)
-        self.y = floats(y, self.outer * self.inner)
+        self.x = reals(x, self.outer * self.length * self.inner)
+        self.y = reals(y, self.outer * self.inner)
         self.each, self.across = over == "outer", over == "length"
 
     cdef void run(self, const Run* run) noexcept nogil:
@@ -83,21 +83,23 @@ cdef class Reduce(Step):
         cdef Work work
         divide(&work, jobs, parts, 1, 1)
         for part in prange(parts, schedule="static", num_threads=parts):
-            self.work_on(&work, part, length)
+            self.work_on(run, &work, part, length)
 
-    cdef void work_on(self, Work* work, int part, Int length) noexcept nogil:
+    cdef void work_on(self, const Run* run, Work* work, int part, Int length) noexcept nogil:
         cdef Span jobs
+        clear_overflow()
         while take(work, part, &jobs):
             if self.operation == ADD:
                 self.compute(ADD, jobs, length)
             else:
                 self.compute(self.operation, jobs, length)
+        report_overflow(run)
 
     cdef inline void compute(self, int operation, Span jobs, Int length) noexcept nogil:
         cdef Int inner = self.inner, blocks = ceiling(inner, WIDTH), _job, v, count
         cdef Int outer = jobs.start // blocks, first = (jobs.start - outer * blocks) * WIDTH
-        cdef const float* x
-        cdef float* y
+        cdef const real* x
+        cdef real* y
         cdef vec totals[4]
         cdef vec value
         for _job in range(jobs.start, jobs.stop):

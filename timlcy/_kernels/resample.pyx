@@ -4,14 +4,17 @@ cimport cython
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t
 
-from timlcy._kernels.common cimport Int, Span, Work, divide, floats, integers, take, team
+from timlcy._kernels.common cimport (
+    Int, Span, Work, clear_overflow, divide, floats, integers, real, reals, report_overflow, take,
+    team,
+)
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.simd cimport LANES, vec, vfma, vload, vsplat, vstore_first, vzero
 
 
 cdef inline void weigh(
-    int vectors, const float* x, Int inner, const int32_t* sources, const float* weights,
-    Int count, float* y, Int lanes,
+    int vectors, const real* x, Int inner, const int32_t* sources, const float* weights,
+    Int count, real* y, Int lanes,
 ) noexcept nogil:
     cdef vec sums[4]
     cdef vec weight
@@ -33,8 +36,8 @@ cdef class Resample(Step):
     Output i is the sum of weights[t] * x[sources[t]], for t from starts[i] up to starts[i + 1].
     """
 
-    cdef const float* x
-    cdef float* y
+    cdef const real* x
+    cdef real* y
     cdef const int32_t* starts
     cdef const int32_t* sources
     cdef const float* weights
@@ -42,8 +45,8 @@ cdef class Resample(Step):
 
     def __init__(self, x, y, starts, sources, weights, shape):
         self.outer, self.old, self.new, self.inner = shape
-        self.x = floats(x, self.outer * self.old * self.inner)
-        self.y = floats(y, self.outer * self.new * self.inner)
+        self.x = reals(x, self.outer * self.old * self.inner)
+        self.y = reals(y, self.outer * self.new * self.inner)
         self.starts, self.sources = integers(starts, self.new + 1), integers(sources, sources.size)
         self.weights = floats(weights, sources.size)
 
@@ -53,20 +56,22 @@ cdef class Resample(Step):
         cdef Work work
         divide(&work, lines, parts, 1, 4)
         for part in prange(parts, schedule="static", num_threads=parts):
-            self.work_on(&work, part)
+            self.work_on(run, &work, part)
 
-    cdef void work_on(self, Work* work, int part) noexcept nogil:
+    cdef void work_on(self, const Run* run, Work* work, int part) noexcept nogil:
         cdef Span lines
+        clear_overflow()
         while take(work, part, &lines):
             self.compute(lines)
+        report_overflow(run)
 
     cdef void compute(self, Span lines) noexcept nogil:
         cdef Int inner = self.inner, outer = lines.start // self.new, line, c, count
         cdef Int output = lines.start - outer * self.new
-        cdef const float* x = self.x + outer * self.old * inner
+        cdef const real* x = self.x + outer * self.old * inner
         cdef const int32_t* sources
         cdef const float* weights
-        cdef float* y
+        cdef real* y
         for line in range(lines.start, lines.stop):
             sources = self.sources + self.starts[output]
             weights = self.weights + self.starts[output]

@@ -1,4 +1,7 @@
-"""include/timlcy/simd.h and tile.h, which say what each of these does."""
+"""Declares the vector operations of include/timlcy/simd.h and the products of tile.h.
+
+Cython takes `real` for `float`, so pointers to either are declared as `float*` here.
+"""
 
 from libc.stdint cimport int32_t, uint8_t
 
@@ -33,6 +36,7 @@ cdef extern from "timlcy/simd.h" nogil:
     vec vlarger(vec x, vec best)
     vec vclamp(vec x, vec low, vec high)
     vec vclamp_as(int kind, vec x, vec low, vec high)
+    vec vkeep_between(int kind, vec y, vec low, vec high, vec x)
     int clamp_kind(const float* bounds)
     vec vabs(vec x)
     vec vreciprocal(vec x)
@@ -44,6 +48,7 @@ cdef extern from "timlcy/simd.h" nogil:
     ivec vequal(vec a, vec b)
     vec vselect(ivec mask, vec a, vec b)
     vec vfirst(vec x, Py_ssize_t count, vec rest)
+    vec vharmless(vec x, Py_ssize_t count)
     float vlane(vec x, int lane)
     float vsum(vec x)
     void prefetch "__builtin_prefetch"(const void* p)
@@ -62,7 +67,7 @@ cdef extern from "timlcy/tile.h" nogil:
         Py_ssize_t rows, columns, depth
         const float* clamp
         Py_ssize_t ahead, last_ahead
-        bint in_order
+        int schedule
 
     vec accumulate(vec a, vec b, vec sum)
     void multiply(const Product* product)

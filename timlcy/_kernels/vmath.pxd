@@ -1,5 +1,6 @@
 """Functions of a vector, right for huge and infinite arguments, and NaN for NaN."""
 
+from timlcy._kernels.common cimport IS_FLOAT16
 from timlcy._kernels.simd cimport (
     vabs, vadd, vclamp, vdiv, vec, vfma, vgreater, vmax, vmul, vreciprocal, vselect, vsplat, vsub,
     vtwo_to, vzero,
@@ -49,7 +50,8 @@ cdef inline vec vexpm1(vec x) noexcept nogil:
 
 
 cdef inline vec vsigmoid(vec x) noexcept nogil:
-    x = vclamp(vnegative(x), vsplat(-87), vsplat(89))
+    # exp(89) is infinite, which gives exactly 0. A float16 step would report that as an overflow.
+    x = vclamp(vnegative(x), vsplat(-87), vsplat(88 if IS_FLOAT16 else 89))
     return vreciprocal(vadd(vsplat(1), exp_near(x, nearest_power(x))))
 
 

@@ -2,17 +2,17 @@
 
 cimport cython
 from cython.parallel cimport prange
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from timlcy._kernels.common cimport (
-    Int, Map, Place, Span, Work, as_map, as_window, ceiling, divide, even_block, floats,
-    own_scratch, place_of, take, team, with_scratch,
+    IS_FLOAT16, Int, Map, Place, Span, Work, as_map, as_window, ceiling, clear_overflow, divide,
+    even_block, own_scratch, place_of, real, reals, report_overflow, take, team, with_scratch,
 )
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.simd cimport (
     ABOVE_ZERO, LANES, LOW_TO_HIGH, PANEL, TILE_ROWS, UNCLAMPED, Product, clamp_kind,
-    multiply_plain, vadd, vclamp_as, vec, vfence, vload, vload_next, vsplat, vstore_first,
-    vstore_next, vzero,
+    multiply_plain, vadd, vclamp_as, vec, vfence, vharmless, vload, vload_next, vsplat,
+    vstore_first, vstore_next, vzero,
 )
 from timlcy._kernels.winograd_tiles cimport (
     LONGEST_BLOCK, Block, Tile, Tiling, arrange, filter_transform, first_kept, output_transform,
@@ -22,12 +22,12 @@ from timlcy._kernels.winograd_tiles cimport (
 
 cdef struct Epilogue:
     # Where some channels of one tile go, and what is done to them on the way.
-    float* y
-    const float* residual
-    const float* bias
+    real* y
+    const real* residual
+    const real* bias
     Int row, pixel, residual_row, residual_pixel, channels
     Span rows, columns
-    float low, high
+    real low, high
     int clamp
 
 
@@ -39,12 +39,12 @@ cdef inline void finish_rows(
     cdef vec m[8]
     cdef vec y[6]
     cdef vec bias = vload(e.bias + c) if e.bias else vzero()
-    cdef vec low = vsplat(e.low), high = vsplat(e.high)
+    cdef vec added, low = vsplat(e.low), high = vsplat(e.high)
     cdef Int i, j
-    cdef const float* source
-    cdef float* target
+    cdef const real* source
+    cdef real* target
     for i in range(e.rows.stop - e.rows.start):
-        source = <float*>(half + e.rows.start + i)
+        source = <real*>(half + e.rows.start + i)
         for j in range(size):
             m[j] = vload_next(&source, outputs * LANES)
         output_transform(size, outputs, m, y)
@@ -52,7 +52,8 @@ cdef inline void finish_rows(
             source = e.residual + i * e.residual_row + c
             for j in range(outputs):
                 if whole or e.columns.start <= j < e.columns.stop:
-                    y[j] = vadd(y[j], vload_next(&source, e.residual_pixel))
+                    added = vload_next(&source, e.residual_pixel)
+                    y[j] = vadd(y[j], added if whole else vharmless(added, e.channels - c))
         for j in range(outputs):
             y[j] = vclamp_as(clamp, vadd(y[j], bias), low, high)
         target = e.y + i * e.row + c
@@ -65,16 +66,16 @@ cdef inline void finish_rows(
 
 
 cdef inline void finish_tile(
-    int size, int outputs, const float* products, Int plane, Epilogue e
+    int size, int outputs, const real* products, Int plane, Epilogue e
 ) noexcept nogil:
     cdef vec half[48]
     cdef vec m[8]
     cdef vec y[6]
     cdef Int i, c = 0, whole = e.channels - LANES if e.columns.stop == outputs else -1
-    cdef const float* source
-    cdef float* target
+    cdef const real* source
+    cdef real* target
     while c < e.channels:
-        source, target = products + c, <float*>half
+        source, target = products + c, <real*>half
         for _ in range(size):
             for i in range(size):
                 m[i] = vload_next(&source, plane)
@@ -97,42 +98,50 @@ cdef inline void finish_tile(
         c += LANES
 
 
+cdef inline void zero_spared_rows(const Product* p, Span computed, Int rows) noexcept nogil:
+    """Clears the products that no output needs, since stale values there could overflow."""
+    cdef Int row_bytes = p.c_stride * sizeof(real)
+    memset(p.c - computed.start * p.c_stride, 0, computed.start * row_bytes)
+    memset(p.c + p.rows * p.c_stride, 0, (rows - computed.stop) * row_bytes)
+
+
 @cython.final
 cdef class Convolve(Step):
     """As conv.Convolve, with weights [group][panel][position][channel][PANEL].
 
-    `block` tiles are transformed at a time, into planes of `inputs_plane` floats with rows of
+    `block` tiles are transformed at a time, into planes of `inputs_plane` values with rows of
     `stride`. Their products with `sweep` panels, in planes of `products_plane`, are then
     transformed back. Threads take blocks of their own or, if `shared`, panels of one block.
     """
 
     cdef Map x, y, residual
     cdef Tiling tiling
-    cdef const float* weights
-    cdef const float* bias
-    cdef float clamp[2]
+    cdef const real* weights
+    cdef const real* bias
+    cdef real clamp[2]
     cdef Int groups, panels, depth, block, stride, sweep, inputs_plane, products_plane
-    cdef bint shared, in_order
+    cdef bint shared
+    cdef int schedule
 
     def __init__(
         self, x, y, weights, bias, residual, window, groups, clamp,
-        size, block, stride, sweep, inputs_plane, products_plane, shared, in_order,
+        size, block, stride, sweep, inputs_plane, products_plane, shared, schedule,
     ):
         self.x, self.y, self.residual = as_map(x), as_map(y), as_map(residual)
-        self.bias, self.groups = floats(bias, self.y.channels), groups
+        self.bias, self.groups = reals(bias, self.y.channels), groups
         self.clamp[0], self.clamp[1] = clamp
         self.tiling = tiling_of(&self.y, as_window(window), size)
         self.block, self.stride, self.sweep = min(block, LONGEST_BLOCK), stride, sweep
         self.inputs_plane, self.products_plane = inputs_plane, products_plane
-        self.shared, self.in_order = shared, in_order
+        self.shared, self.schedule = shared, schedule
         self.x.channels //= self.groups
         self.y.channels //= self.groups
         self.panels = ceiling(self.y.channels, PANEL)
         self.depth = self.x.channels * self.tiling.stride * self.tiling.stride
-        self.weights = floats(weights, groups * self.panels * size**2 * self.depth * PANEL)
+        self.weights = reals(weights, groups * self.panels * size**2 * self.depth * PANEL)
         inputs, products = size**2 * inputs_plane, size**2 * products_plane
-        self.scratch.shared = (inputs if shared else 0) * sizeof(float)
-        self.scratch.each = (products if shared else inputs + products) * sizeof(float)
+        self.scratch.shared = (inputs if shared else 0) * sizeof(real)
+        self.scratch.each = (products if shared else inputs + products) * sizeof(real)
 
     cdef void run(self, const Run* run) noexcept nogil:
         cdef const Tiling* t = &self.tiling
@@ -146,13 +155,15 @@ cdef class Convolve(Step):
                 continue
             divide(&work, tiles, parts, 1, max(2 * self.block // 3, 1))
             for part in prange(parts, schedule="static", num_threads=threads):
-                self.alone(&work, part, group, <float*>own_scratch(run, self.scratch, part))
+                self.alone(run, &work, part, group)
 
-    cdef void alone(self, Work* work, int part, Int group, float* inputs) noexcept nogil:
-        cdef float* products = inputs + self.tiling.size * self.tiling.size * self.inputs_plane
+    cdef void alone(self, const Run* run, Work* work, int part, Int group) noexcept nogil:
+        cdef real* inputs = <real*>own_scratch(run, self.scratch, part)
+        cdef real* products = inputs + self.tiling.size * self.tiling.size * self.inputs_plane
         cdef Int most
         cdef Span tiles
         cdef Block block
+        clear_overflow()
         while take(work, part, &tiles):
             most = even_block(tiles.stop - tiles.start, self.block, TILE_ROWS)
             while tiles.start < tiles.stop:
@@ -161,6 +172,7 @@ cdef class Convolve(Step):
                 self.transform(&block, Span(0, block.count), group, inputs, products)
                 self.produce(&block, Span(0, self.panels), group, inputs, products)
                 tiles.start += most
+        report_overflow(run)
 
     cdef void together(
         self, const Run* run, Int tiles, Int group, int parts, int threads
@@ -182,20 +194,22 @@ cdef class Convolve(Step):
     cdef void join_in(
         self, const Run* run, Work* work, int part, const Block* block, Int group, bint transforming
     ) noexcept nogil:
-        cdef float* own = <float*>own_scratch(run, self.scratch, part)
+        cdef real* own = <real*>own_scratch(run, self.scratch, part)
         cdef Span piece
+        clear_overflow()
         while take(work, part, &piece):
             if transforming:
-                self.transform(block, piece, group, <float*>run.scratch, own)
+                self.transform(block, piece, group, <real*>run.scratch, own)
             else:
-                self.produce(block, piece, group, <float*>run.scratch, own)
+                self.produce(block, piece, group, <real*>run.scratch, own)
+        report_overflow(run)
 
     cdef void transform(
-        self, const Block* block, Span mine, Int group, float* inputs, float* spare
+        self, const Block* block, Span mine, Int group, real* inputs, real* spare
     ) noexcept nogil:
         cdef const Tiling* t = &self.tiling
         cdef Int index, plane = self.inputs_plane
-        cdef float* target
+        cdef real* target
         cdef Map x = self.x
         x.data += group * x.channels
         for index in range(mine.start, mine.stop):
@@ -208,13 +222,13 @@ cdef class Convolve(Step):
                 transform_input(8, t, &x, &block.tiles[index], target, plane, spare)
 
     cdef void produce(
-        self, const Block* block, Span panels, Int group, const float* inputs, float* products
+        self, const Block* block, Span panels, Int group, const real* inputs, real* products
     ) noexcept nogil:
         cdef Int size = self.tiling.size, one = self.depth * PANEL
         cdef Int row, column, position, count, first = panels.start
         cdef Span tiles
         cdef Product p
-        p.bias, p.start, p.clamp, p.in_order = NULL, NULL, NULL, self.in_order
+        p.bias, p.start, p.clamp, p.schedule = NULL, NULL, NULL, self.schedule
         p.a_stride, p.c_stride, p.start_stride = self.stride, self.sweep * PANEL, 0
         p.b_stride, p.ahead, p.last_ahead, p.depth = size * size * one, one, one, self.depth
         while first < panels.stop:
@@ -229,6 +243,8 @@ cdef class Convolve(Step):
                     p.a = inputs + position * self.inputs_plane + tiles.start * p.a_stride
                     p.c = products + position * self.products_plane + tiles.start * p.c_stride
                     multiply_plain(&p)
+                    if IS_FLOAT16 and p.rows < block.count:
+                        zero_spared_rows(&p, tiles, block.count)
                     p.b += one
             self.finish(
                 block, group, Span(first * PANEL, min((first + count) * PANEL, self.y.channels)),
@@ -237,7 +253,7 @@ cdef class Convolve(Step):
             first += count
 
     cdef void finish(
-        self, const Block* block, Int group, Span channels, const float* products
+        self, const Block* block, Int group, Span channels, const real* products
     ) noexcept nogil:
         cdef Int index, plane = self.products_plane
         cdef Int first = group * self.y.channels + channels.start
@@ -277,16 +293,16 @@ cdef enum:
 
 
 cdef inline void transform_run(
-    int size, Int taps, const float* source, Int step, Int present, vec* target, Int count
+    int size, Int taps, const real* source, Int step, Int present, vec* target, Int count
 ) noexcept nogil:
     """Along one axis, for `count` vectors. Taps from `present` on are zero."""
     cdef vec g[5]
     cdef vec t[8]
     cdef Int at, i
-    cdef const float* reading
-    cdef float* writing
+    cdef const real* reading
+    cdef real* writing
     for at in range(count):
-        reading, writing = source + at * LANES, <float*>(target + at)
+        reading, writing = source + at * LANES, <real*>(target + at)
         for i in range(taps):
             g[i] = vload_next(&reading, step) if i + 1 < taps or present == taps else vzero()
         filter_transform(size, taps, g, t)
@@ -301,13 +317,13 @@ cdef class TransformWeights(Step):
     A phase is one of the stride x stride pixels that count as one.
     """
 
-    cdef const float* weights
-    cdef float* result
+    cdef const real* weights
+    cdef real* result
     cdef Int panels, length, window, stride, taps, size
 
     def __init__(self, weights, result, panels, channels, window, stride, size):
-        self.weights = floats(weights, panels * window**2 * channels * PANEL)
-        self.result = floats(result, panels * (size * stride) ** 2 * channels * PANEL)
+        self.weights = reals(weights, panels * window**2 * channels * PANEL)
+        self.result = reals(result, panels * (size * stride) ** 2 * channels * PANEL)
         self.panels, self.length, self.size = panels, channels * PANEL, size
         self.window, self.stride, self.taps = window, stride, ceiling(window, stride)
 
@@ -322,8 +338,8 @@ cdef class TransformWeights(Step):
         cdef Int window = self.window, plane = stride * stride * length
         cdef Int rows = ceiling(window - phase.row, stride)
         cdef Int columns = ceiling(window - phase.column, stride)
-        cdef const float* source = self.weights + phase.image * window * window * length
-        cdef float* target = self.result + phase.image * size * size * plane
+        cdef const real* source = self.weights + phase.image * window * window * length
+        cdef real* target = self.result + phase.image * size * size * plane
         cdef Int row, column, count, first = 0
         cdef vec half[5 * 8 * RUN]
         cdef vec whole[8 * RUN]
@@ -337,7 +353,7 @@ cdef class TransformWeights(Step):
                     half + row * 8 * RUN, count,
                 )
             for column in range(size):
-                self.along(<float*>(half + column * RUN), 8 * RUN * LANES, rows, whole, count)
+                self.along(<real*>(half + column * RUN), 8 * RUN * LANES, rows, whole, count)
                 for row in range(size):
                     memcpy(
                         target + (column * size + row) * plane, whole + row * RUN,
@@ -346,7 +362,7 @@ cdef class TransformWeights(Step):
             first, target = first + count * LANES, target + count * LANES
 
     cdef void along(
-        self, const float* source, Int step, Int present, vec* target, Int count
+        self, const real* source, Int step, Int present, vec* target, Int count
     ) noexcept nogil:
         vfence()
         if self.size == 6 and present == self.taps == 3:

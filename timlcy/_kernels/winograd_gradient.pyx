@@ -198,7 +198,7 @@ cdef class WeightGradient(Step):
         cdef Int row, column, position
         cdef Span tiles
         cdef Product p
-        p.bias, p.start, p.clamp, p.in_order = NULL, NULL, NULL, False
+        p.bias, p.start, p.clamp, p.schedule = NULL, NULL, NULL, 0
         p.a_stride, p.b_stride, p.c_stride = self.stride, self.block * PANEL, self.sweep * PANEL
         p.ahead, p.last_ahead, p.start_stride = self.deltas_plane, self.deltas_plane, 0
         p.rows = inputs.stop - inputs.start

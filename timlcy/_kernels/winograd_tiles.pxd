@@ -8,11 +8,12 @@ each square of stride x stride pixels is one pixel with all of their channels.
 """
 
 from timlcy._kernels.common cimport (
-    Int, Map, Place, Span, Window, ceiling, move_on, pixel_at, place_of, taps_inside,
+    IS_FLOAT16, Int, Map, Place, Span, Window, ceiling, move_on, pixel_at, place_of, real,
+    taps_inside,
 )
 from timlcy._kernels.patches cimport gather_patches
 from timlcy._kernels.simd cimport (
-    LANES, vadd, vec, vfence, vfma, vload_next, vmul, vsplat, vstore_next, vsub, vzero,
+    LANES, vadd, vec, vfence, vfma, vharmless, vload_next, vmul, vsplat, vstore_next, vsub, vzero,
 )
 
 cdef enum:
@@ -170,7 +171,7 @@ cdef inline void arrange(Block* block, const Tiling* t, Span tiles) noexcept nog
         move_on(&place, 1, t.down.tiles, t.across.tiles)
 
 
-cdef inline float* first_kept(const Map* y, const Tile* tile) noexcept nogil:
+cdef inline real* first_kept(const Map* y, const Tile* tile) noexcept nogil:
     return pixel_at(y, tile.image, tile.row + tile.rows.start, tile.column + tile.columns.start)
 
 
@@ -187,19 +188,19 @@ cdef inline Span tiles_needing(
 
 
 cdef inline void transform_tile(
-    int size, bint clipped, const Map* x, const float* corner, Span rows, Span columns,
-    float* target, Int plane,
+    int size, bint clipped, const Map* x, const real* corner, Span rows, Span columns,
+    real* target, Int plane,
 ) noexcept nogil:
-    """`corner` is the first pixel inside the map. Only if `clipped` do `columns` count."""
+    """`corner` is the first pixel inside the map. `columns` count only if `clipped`."""
     cdef vec half[64]
     cdef vec d[8]
     cdef vec t[8]
-    cdef const float* line
-    cdef const float* source
-    cdef float* writing
+    cdef const real* line
+    cdef const real* source
+    cdef real* writing
     cdef Int i, j, c = 0, row = x.row, pixel = x.pixel, channels = x.channels
     while c < channels:
-        line, writing = corner + c, <float*>half
+        line, writing = corner + c, <real*>half
         for _ in range(rows.start * size):
             vstore_next(&writing, LANES, vzero())
         for _ in range(rows.start, rows.stop):
@@ -209,6 +210,7 @@ cdef inline void transform_tile(
                     d[j] = vzero()
                 else:
                     d[j] = vload_next(&source, pixel)
+                    d[j] = vharmless(d[j], channels - c) if clipped else d[j]
             input_transform(size, d, t)
             for j in range(size):
                 vstore_next(&writing, LANES, t[j])
@@ -216,7 +218,7 @@ cdef inline void transform_tile(
             vstore_next(&writing, LANES, vzero())
         writing = target + c
         for j in range(size):
-            source = <float*>(half + j)
+            source = <real*>(half + j)
             for i in range(size):
                 d[i] = vload_next(&source, size * LANES)
             input_transform(size, d, t)
@@ -226,14 +228,14 @@ cdef inline void transform_tile(
 
 
 cdef inline void transform_input(
-    int size, const Tiling* t, const Map* x, const Tile* tile, float* target, Int plane,
-    float* spare,
+    int size, const Tiling* t, const Map* x, const Tile* tile, real* target, Int plane,
+    real* spare,
 ) noexcept nogil:
     """Positions lie `plane` apart, column by column. A stride needs `spare` room for the tile."""
     cdef Int stride = t.stride, depth = stride * stride * x.channels
     cdef Int top = tile.row * stride - t.down.pad, left = tile.column * stride - t.across.pad
     cdef Span rows = Span(0, size), columns = Span(0, size)
-    cdef const float* corner = spare
+    cdef const real* corner = spare
     cdef Window square
     cdef Map folded
     if stride > 1:
@@ -248,7 +250,7 @@ cdef inline void transform_input(
         rows, columns = taps_inside(top, size, 1, x.rows), taps_inside(left, size, 1, x.columns)
         corner = pixel_at(x, tile.image, min(max(top, 0), x.rows), min(max(left, 0), x.columns))
     vfence()
-    if columns.stop - columns.start == size:
+    if columns.stop - columns.start == size and not (IS_FLOAT16 and x.channels % LANES):
         transform_tile(size, False, x, corner, rows, columns, target, plane)
     else:
         transform_tile(size, True, x, corner, rows, columns, target, plane)

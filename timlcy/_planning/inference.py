@@ -10,8 +10,10 @@ from timlcy._kernels import Machine
 from timlcy._model.channels_first import channels_first
 from timlcy._model.graph import Graph
 from timlcy._planning.arena import Arena
+from timlcy._planning.float16 import in_float16
 from timlcy._planning.lowering import lower
 from timlcy._planning.plan import Plan, Prediction, halvings
+from timlcy._planning.spacing import space_out_pixels
 from timlcy._planning.trunk import Layout, Tiles, Trunk, search
 from timlcy._primitives import movement
 from timlcy._primitives.builder import INSPECTING, PREDICTING, Builder
@@ -43,6 +45,11 @@ class PredictionOps:
         self._cache = builder.machine.core.last_level
         self._layers = len(graph.nodes)
         self._results = [*self.outputs, *self.maps.values()]
+        ops = builder.needed_for(self._results)
+        if builder.machine.precision == "float16":
+            ops = in_float16(ops, {view.buffer for view in (self.input, *self.outputs)})
+        space_out_pixels(ops, {view.buffer for view in self._results})
+        builder.ops = dict.fromkeys(ops)
         self.trunk = Trunk(builder, self._results, learning)
 
     def prediction(self, tiles: Tiles, segments: Sequence[Segment] = ()) -> Prediction:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 from timlcy._kernels import Machine
 from timlcy._model.graph import Graph
+from timlcy._planning.float16 import in_float16
 from timlcy._primitives.builder import LEARNING, PREDICTING, Builder
 from timlcy._primitives.views import View
 from timlcy._support.errors import Error
@@ -48,9 +49,17 @@ def lower(
 def layer_types(graph: Graph, machine: Machine) -> dict[str, str]:
     """The type in which each layer computes when the graph predicts."""
     builder = Builder(machine, 1, PREDICTING)
-    if graph.is_quantized:
-        lower(graph, builder, graph.outputs)
-    return {name: "int8" if name in builder.integer_layers else "float32" for name in graph.nodes}
+    types = dict.fromkeys(graph.nodes, "float32")
+    if graph.is_quantized or machine.precision == "float16":
+        views = lower(graph, builder, graph.outputs)
+    if machine.precision == "float16":
+        ops = builder.needed_for([views[name] for name in graph.outputs])
+        in_float16(ops, {builder.input.buffer})
+        own = {op.layer: "float16" if op.y.dtype == "float16" else "float32" for op in ops}
+        for name, node in graph.nodes.items():
+            # A layer with no op of its own is a view of its input, or is fused into its maker.
+            types[name] = own.get(name) or (types[node.inputs[0]] if node.inputs else "float32")
+    return types | dict.fromkeys(builder.integer_layers, "int8")
 
 
 class _Lowerer:

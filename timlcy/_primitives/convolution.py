@@ -10,7 +10,7 @@ from timlcy._primitives import gemm, movement, winograd
 from timlcy._primitives.builder import Builder
 from timlcy._primitives.elementwise import scalar
 from timlcy._primitives.gemm import Problem
-from timlcy._primitives.op import NO_CLAMP, Call, Clamp, Fixed, Op, Tiled
+from timlcy._primitives.op import NO_CLAMP, Call, Clamp, Fixed, Float16, Op, Tiled
 from timlcy._primitives.packing import Affine, FoldedBias, Panels
 from timlcy._primitives.persistent import Plain
 from timlcy._primitives.views import NHWC, Buffer, View
@@ -31,10 +31,6 @@ class Filter(NamedTuple):
     def is_depthwise(self) -> bool:
         return self.groups == self.shape[0] > 1 == self.shape[1]
 
-    def panels(self, width: int, affine: Affine = ()) -> Panels:
-        groups, width = (1, self.groups) if self.is_depthwise else (self.groups, width)
-        return Panels(self.weight, self.shape, groups, width, affine)
-
 
 class _Filtering(Op):
     """What a convolution and its transpose share. A second input, if any, is a residual to add."""
@@ -45,13 +41,40 @@ class _Filtering(Op):
         self.learning, self.may_transform = builder.rules.learns, builder.winograd
 
     @property
+    def float16(self) -> Float16:
+        # One output gains nothing from wide vectors. A detector's is often the sum of a box's bins.
+        return Float16.ALWAYS if self.y.shape[1] > 1 else Float16.BETWEEN_CONVOLUTIONS
+
+    def use_float16(self) -> None:
+        self.machine = self.machine.in_float16()
+
+    def _panels(self, affine: Affine = (), width: int = 0) -> Panels:
+        """The packed weights, by default in the register tile's panels."""
+        filter, machine = self.filter, self.machine
+        groups, width = filter.groups, width or machine.panel
+        if filter.is_depthwise:
+            # In float16, zero weights keep the lanes past the last channel from overflowing.
+            width = gemm.round_up(groups, machine.lanes if machine.dtype == "float16" else 1)
+            groups, width = (
+                1,
+                width if self.learning else gemm.depthwise_spacing(width, machine.dtype),
+            )
+        return Panels(filter.weight, filter.shape, groups, width, affine, machine.dtype)
+
+    def _bias(self, affine: Affine = ()) -> View | None:
+        name, channels, dtype = self.filter.bias, self.y.shape[1], self.machine.dtype
+        if affine or (name and dtype != "float32"):
+            own = (("add", name),) if name else ()
+            return FoldedBias(channels, own + affine, dtype).view((1, channels, 1, 1))
+        return Plain(name, channels).view((1, channels, 1, 1)) if name else None
+
+    @property
     def weights(self) -> View:
-        return self.filter.panels(self.machine.panel).view()
+        return self._panels().view()
 
     @property
     def bias(self) -> View | None:
-        name, channels = self.filter.bias, self.y.shape[1]
-        return Plain(name, channels).view((1, channels, 1, 1)) if name else None
+        return self._bias()
 
     def parameters(self) -> list[View]:
         return [view for view in (self.weights, self.bias) if view]
@@ -94,6 +117,13 @@ class Convolution(_Filtering, Tiled):
         super().__init__(builder, y, x, filter)
         self.window = window
         self.affine: Affine = ()
+        self._choose_tile()
+
+    def use_float16(self) -> None:
+        super().use_float16()
+        self._choose_tile()
+
+    def _choose_tile(self) -> None:
         self.tile_sizes = self._tile_sizes(self.problem, self.learning)
         self.tile_size = self.tile_sizes[0]
 
@@ -123,15 +153,14 @@ class Convolution(_Filtering, Tiled):
         return True
 
     def calls(self) -> list[Call]:
-        filter, bias, size = self.filter, self.bias, self.tile_size
-        if self.affine:
-            own = (("add", filter.bias),) if filter.bias else ()
-            bias = FoldedBias(filter.shape[0], own + self.affine).view()
+        filter, bias, size = self.filter, self._bias(self.affine), self.tile_size
         residual = self.inputs[1] if len(self.inputs) > 1 else None
         problem = self.problem._replace(bias=bias, residual=residual, clamp=self.clamp)
-        panels = filter.panels(self.machine.panel, self.affine)
+        panels = self._panels(self.affine)
         if filter.is_depthwise:
-            return [gemm.depthwise(problem, panels.view(), 0, (self.window.size[1], 1))]
+            return [
+                gemm.depthwise(problem, panels.view(), panels.width, 0, (self.window.size[1], 1))
+            ]
         if size and self.learning:
             return winograd.convolve_learning(problem, panels.view(), size)
         if size:
@@ -139,7 +168,7 @@ class Convolution(_Filtering, Tiled):
             return [winograd.convolve(problem, weights.view(), size)]
         lone = problem.x.shape[2:] == (1, 1) and problem.pixels == filter.groups == 1
         if lone and self.window == Window() and not (residual or self.learning):
-            strips = filter.panels(gemm.strip_width(problem.outputs), self.affine)
+            strips = self._panels(self.affine, gemm.strip_width(problem.outputs))
             return [gemm.matrix_vector(problem, strips.view())]
         return [gemm.direct(problem, panels.view())]
 
@@ -211,10 +240,10 @@ class Transposed(_Filtering):
             columns.taps.step if size[1] > 1 else 0,
         )
         if self.filter.is_depthwise:
-            return [gemm.depthwise(problem, self.weights, first, steps)]
+            return [gemm.depthwise(problem, self.weights, self._panels().width, first, steps)]
 
         floats = problem.groups * gemm.round_up(problem.outputs, self.machine.panel) * problem.depth
-        panels = Buffer(floats, per_sample=False).view()
+        panels = Buffer(floats, self.machine.dtype, per_sample=False).view()
         shape = (problem.groups, problem.inputs, problem.outputs, self.geometry.taps)
         reverse = Call(
             "conv_gradient.ReverseWeights",
@@ -222,7 +251,8 @@ class Transposed(_Filtering):
             {"weights": self.weights},
             {"shape": shape, "size": size, "first": first, "steps": steps},
         )
-        if tile := self._tile_sizes(problem, True)[0]:
+        # Weights that are transformed in every run would lose too many digits in float16.
+        if self.machine.dtype == "float32" and (tile := self._tile_sizes(problem, True)[0]):
             return [reverse, *winograd.convolve_learning(problem, panels, tile)]
         return [reverse, gemm.direct(problem, panels)]
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from timlcy._primitives.builder import Builder
-from timlcy._primitives.op import NO_CLAMP, Call, Clamp, Fixed, Op
+from timlcy._primitives.op import NO_CLAMP, Call, Clamp, Fixed, Float16, Op
 from timlcy._primitives.persistent import Plain, Table
 from timlcy._primitives.views import View, broadcast_shape, merge_axes
 from timlcy._primitives.window import Window
@@ -25,6 +25,11 @@ OPERATIONS = (
     *("add", "subtract", "multiply", "divide", "maximum", "minimum", "power", "prelu"),
     *("greater", "equal", "select_if"),
 )
+# The functions and operations whose results need no more range or digits than their inputs have.
+_SAFE_IN_FLOAT16 = {
+    *("clip", "affine", "leaky_relu", "sigmoid", "tanh", "hard_sigmoid", "hard_swish", "silu"),
+    *("abs", "add", "subtract", "multiply", "maximum", "minimum", "prelu"),
+}
 
 
 def walk(y: View, *inputs: View, long_lines: bool = False) -> list[View]:
@@ -47,6 +52,10 @@ class Unary(Op):
     def __init__(self, y: View, x: View, function: str, constants: tuple[float, ...]) -> None:
         super().__init__(y, x)
         self.function, self.constants = function, constants
+
+    @property
+    def float16(self) -> Float16:
+        return Float16.BETWEEN_CONVOLUTIONS if self.function in _SAFE_IN_FLOAT16 else Float16.NEVER
 
     def calls(self) -> list[Call]:
         y, x = walk(self.y, *self.inputs)
@@ -101,6 +110,12 @@ class Binary(Op):
     def __init__(self, y: View, a: View, b: View, operation: str) -> None:
         super().__init__(y, a, b)
         self.operation = operation
+
+    @property
+    def float16(self) -> Float16:
+        is_square = self.operation == "multiply" and self.inputs[0] == self.inputs[1]
+        is_safe = self.operation in _SAFE_IN_FLOAT16 and not is_square
+        return Float16.BETWEEN_CONVOLUTIONS if is_safe else Float16.NEVER
 
     def calls(self) -> list[Call]:
         y, a, b = walk(self.y, *self.inputs)

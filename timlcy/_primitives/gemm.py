@@ -7,8 +7,9 @@ from typing import NamedTuple
 from timlcy._kernels import Machine
 from timlcy._primitives.op import NO_CLAMP, Call, Clamp
 from timlcy._primitives.reduction import add_splits
-from timlcy._primitives.views import Buffer, View
+from timlcy._primitives.views import LINE, Buffer, View
 from timlcy._primitives.window import Window
+from timlcy._support.types import ITEM_BYTES, DType
 
 _SPLITS = 8  # The most parts of a weight gradient's sum.
 
@@ -21,9 +22,16 @@ def round_up(count: int, unit: int) -> int:
     return ceiling(count, unit) * unit
 
 
-def odd_lines(floats: int) -> int:
-    """An odd number of cache lines: as a stride, it spreads rows over all of the cache's sets."""
-    return (ceiling(floats, 16) | 1) * 16
+def odd_lines(values: int, item_bytes: int = 4) -> int:
+    """Rounds up to an odd number of cache lines, a stride that uses all of the cache's sets."""
+    line = LINE // item_bytes
+    return (ceiling(values, line) | 1) * line
+
+
+def depthwise_spacing(channels: int, dtype: DType) -> int:
+    """The values from one pixel, or tap, to the next at which the depthwise kernel misses least."""
+    item_bytes = ITEM_BYTES[dtype]
+    return channels + LINE // item_bytes if channels * item_bytes % 1024 == 0 else channels
 
 
 class Problem(NamedTuple):
@@ -69,7 +77,7 @@ class Problem(NamedTuple):
             * (1 + machine.core.costs.tile_ends / depth)
             / machine.multiply_adds
         )
-        waiting = 4 * weights / machine.memory_bytes
+        waiting = machine.item_bytes * weights / machine.memory_bytes
         return max(busy, waiting) + 0.4 * min(busy, waiting)
 
     def direct_cycles(self) -> float:
@@ -91,7 +99,7 @@ class Problem(NamedTuple):
             {"y": self.y},
             {"x": self.x, "weights": weights, "bias": self.bias, "residual": self.residual},
             {"window": self.window, "groups": self.groups, "clamp": self.clamp, **blocking}
-            | {"in_order": self.machine.in_order},
+            | {"schedule": self.machine.core.costs.schedule},
             in_place=("residual",),
             scratch=scratch,
             cycles=cycles,
@@ -114,35 +122,42 @@ def is_a_matrix(problem: Problem) -> bool:
 
 def direct(problem: Problem, weights: View) -> Call:
     machine, depth = problem.machine, problem.depth
-    near = machine.core.first_level // 8  # Floats in half of the first-level cache.
+    near = machine.core.first_level // (
+        2 * machine.item_bytes
+    )  # Values in half of the first-level cache.
     deepest = min(3 * near // (2 * machine.panel), 384)
     block_depth = min(round_up(ceiling(depth, ceiling(depth, deepest)), 16), depth)
     # Small weights stay near, so the block can too. Large ones are read once for each block.
     small = depth * problem.outputs <= machine.cache // 4
     rows = (near if small else machine.cache // 2) // block_depth
     rows = round_up(min(max(rows, 24), 96 if small else 256, problem.pixels), machine.tile_rows)
-    stride = 0 if is_a_matrix(problem) else odd_lines(block_depth + machine.lanes - 1)
+    gathered = odd_lines(block_depth + machine.lanes - 1, machine.item_bytes)
+    stride = 0 if is_a_matrix(problem) else gathered
     blocking = {"block_rows": rows, "block_depth": block_depth, "block_stride": stride}
     detail = "gathered" if stride else "pointwise"
-    scratch = (0, 4 * rows * stride)
+    scratch = (0, machine.item_bytes * rows * stride)
     return problem.call(
         "conv.Convolve", weights, blocking, scratch, problem.direct_cycles(), detail
     )
 
 
-def depthwise(problem: Problem, weights: View, first: int, steps: tuple[int, int]) -> Call:
+def depthwise(
+    problem: Problem, weights: View, width: int, first: int, steps: tuple[int, int]
+) -> Call:
+    """The weights have a row of `width` values for each tap."""
     return Call(
         "depthwise.Convolve",
         {"y": problem.y},
         {"x": problem.x, "weights": weights, "bias": problem.bias},
-        {"window": problem.window, "clamp": problem.clamp, "first": first, "steps": steps},
+        {"window": problem.window, "clamp": problem.clamp, "first": first, "steps": steps}
+        | {"width": width},
         cycles=2 * problem.samples * problem.multiply_adds / problem.machine.multiply_adds,
         multiply_adds=problem.multiply_adds,
     )
 
 
 def strip_width(outputs: int) -> int:
-    """Of the weights for one sample: long rows, so that those passed over are never fetched."""
+    """The width of a row of matvec's weights. Rows are long, so skipped ones are never fetched."""
     return round_up(ceiling(outputs, ceiling(outputs, 1024)), 16)
 
 
@@ -173,11 +188,19 @@ def weight_gradient(problem: Problem, total: View, is_depthwise: bool) -> list[C
     partial = Buffer(splits * total.size, per_sample=False).view((splits, total.size))
     scratch = 0
     if not is_depthwise:
-        blocks = ceiling(depth, 192) if splits > 1 else round_up(ceiling(depth, 192), 4)
+        # A single split still needs four jobs. Each packs its panels of dy, and gathers its rows of
+        # patches. So a matrix, which needs little gathering, is cut by its panels.
+        blocks, panels = ceiling(depth, 192), 256 // machine.panel
+        if splits == 1 and is_a_matrix(problem):
+            panels = min(panels, ceiling(problem.outputs, machine.panel * ceiling(4, blocks)))
+        elif splits == 1:
+            blocks = round_up(blocks, 4)
         block_depth = round_up(ceiling(depth, blocks), machine.tile_rows)
         rows, stride = min(problem.pixels, 128), odd_lines(block_depth + machine.lanes - 1)
+        # Where x is the matrix already, it is read in place, unless its rows would crowd the cache.
+        stride = 0 if is_a_matrix(problem) and problem.x.spacing[2] % 128 else stride
         settings |= {"groups": problem.groups, "block_rows": rows, "block_depth": block_depth}
-        settings |= {"block_stride": stride, "block_panels": 256 // machine.panel}
+        settings |= {"block_stride": stride, "block_panels": panels}
         scratch = 4 * rows * (stride + machine.panel)
     call = Call(
         "depthwise_gradient.WeightGradient" if is_depthwise else "conv_gradient.WeightGradient",

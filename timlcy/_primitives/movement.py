@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from timlcy._primitives.builder import Builder
 from timlcy._primitives.elementwise import scalar, walk
-from timlcy._primitives.op import Call, Op
+from timlcy._primitives.op import Call, Float16, Op
 from timlcy._primitives.views import NHWC, Buffer, View, usual_order
 from timlcy._primitives.window import Window
 from timlcy._support.types import Shape
@@ -18,13 +18,20 @@ if TYPE_CHECKING:
 
 
 class Copy(Op):
+    """y = x, in another layout or, between float32 and float16, another type."""
+
     window, movable = Window(), True
+
+    @property
+    def float16(self) -> Float16:
+        return Float16.WITH_INPUTS
 
     def calls(self) -> list[Call]:
         y, x = walk(self.y, *self.inputs, long_lines=True)
         if y.dtype == "int8":
             return [Call("qelementwise.Copy", {"y": y}, {"x": x}, {"dtype": x.dtype})]
-        return [Call("elementwise.Copy", {"y": y}, {"x": x}, {})]
+        kernel = "Copy" if x.dtype == y.dtype else "Narrow" if y.dtype == "float16" else "Widen"
+        return [Call(f"elementwise.{kernel}", {"y": y}, {"x": x}, {})]
 
     def backward(self, tape: Tape, dy: View) -> None:
         tape.add(self.inputs[0], dy)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from timlcy._primitives.views import View
@@ -15,6 +16,16 @@ if TYPE_CHECKING:
 
 Clamp = tuple[float, float]
 NO_CLAMP: Clamp = (-math.inf, math.inf)
+
+
+class Float16(Enum):
+    """When an op runs in float16, in a network that predicts in that precision."""
+
+    NEVER = auto()
+    WITH_INPUTS = auto()  # If its inputs are float16 already.
+    # The same, if a convolution follows. Arithmetic after the last one decodes boxes and scores.
+    BETWEEN_CONVOLUTIONS = auto()
+    ALWAYS = auto()
 
 
 class Call:
@@ -59,9 +70,9 @@ class Call:
 
     @property
     def dtype(self) -> str:
-        """The type in which it computes, as `bench` shows it."""
-        in_bytes = any(buffer.dtype == "int8" for buffer in self.reads + self.writes)
-        return "int8" if in_bytes else "float32"
+        """The element type of its kernel, which picks the instruction set. `bench` shows it."""
+        types = {buffer.dtype for buffer in self.reads + self.writes}
+        return "int8" if "int8" in types else "float16" if "float16" in types else "float32"
 
     # A timeline holds calls, and chains in bands that stand for many calls. Both have these two.
     def calls(self) -> Iterable[Call]:
@@ -92,8 +103,15 @@ class Op:
     def __init__(self, y: View, *inputs: View) -> None:
         self.y, self.inputs = y, list(inputs)
 
+    @property
+    def float16(self) -> Float16:
+        return Float16.NEVER
+
+    def use_float16(self) -> None:
+        """Called once its operands have been turned to float16."""
+
     def parameters(self) -> list[View]:
-        """Those that can get a gradient and are not among the inputs."""
+        """The parameters that can get a gradient and are not among the inputs."""
         return []
 
     def calls(self) -> list[Call]:
@@ -104,7 +122,7 @@ class Op:
         raise NotImplementedError
 
     def updates(self) -> list[Call]:
-        """What it changes when a training step is accepted."""
+        """The calls that change its state when a training step is accepted."""
         return []
 
     def absorb_sum(self, other: View) -> bool:

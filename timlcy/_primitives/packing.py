@@ -9,7 +9,7 @@ import numpy as np
 
 from timlcy._primitives.persistent import Persistent, Sources
 from timlcy._storage.sources import PIECE
-from timlcy._support.types import Floats, Shape
+from timlcy._support.types import DType, Floats, Shape
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -40,20 +40,20 @@ def scale_and_shift(affine: Affine, channels: int, sources: Sources) -> NDArray[
 
 
 class FoldedBias(Persistent):
-    def __init__(self, channels: int, affine: Affine) -> None:
-        super().__init__(channels, (channels, affine), _names_in(affine))
+    def __init__(self, channels: int, affine: Affine, dtype: DType) -> None:
+        super().__init__(channels, (channels, affine), _names_in(affine), dtype)
         self.affine = affine
 
     def fill(self, array: Floats, sources: Sources) -> None:
         with np.errstate(all="ignore"):
-            array[:] = scale_and_shift(self.affine, self.size, sources)[1]
+            self.write(array, scale_and_shift(self.affine, self.size, sources)[1])
 
 
 class Panels(Persistent):
     """OIHW weights as [group][panel][tap][input][output], with `width` outputs to a panel."""
 
     def __init__(
-        self, name: str, shape: Shape, groups: int, width: int, affine: Affine = ()
+        self, name: str, shape: Shape, groups: int, width: int, affine: Affine, dtype: DType
     ) -> None:
         self.outputs, self.inputs, self.taps = shape[0] // groups, shape[1], shape[2] * shape[3]
         self.groups, self.width = groups, width
@@ -61,8 +61,8 @@ class Panels(Persistent):
         self.affine = tuple(stage for stage in affine if stage[0] not in ("add", "subtract"))
         key = (name, shape, groups, width, self.affine)
         size = groups * self.panels * self.depth * width
-        super().__init__(size, key, (name, *_names_in(self.affine)))
-        self.parameter = None if self.affine else name
+        super().__init__(size, key, (name, *_names_in(self.affine)), dtype)
+        self.parameter = name if dtype == "float32" and not self.affine else None
 
     def _blocks(self, array: Floats, first: int, rows: range) -> Iterator[tuple[int, int, Floats]]:
         """Cut these outputs into pieces: (start, stop, their place as [output][input][tap]).
@@ -99,7 +99,7 @@ class Panels(Persistent):
                 values = sources[self.names[0]].span(start * self.depth, stop * self.depth)
                 if self.affine:
                     values = values.reshape(-1, self.depth) * scale[start:stop, None].astype("f4")
-                place[...] = values.reshape(place.shape)
+                self.write(place, values.reshape(place.shape))
 
     def unpack(self, array: Floats, start: int, stop: int) -> Floats:
         rows = range(start // self.depth, -(-stop // self.depth))

@@ -17,6 +17,13 @@ if TYPE_CHECKING:
 Sources = Mapping[str, Source]
 
 
+class TooLargeError(ArithmeticError):
+    """A value does not fit the float16 of this buffer. The engine adds the name of the layer."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+
+
 class Persistent(Buffer):
     """A buffer that keeps its content from run to run.
 
@@ -32,7 +39,7 @@ class Persistent(Buffer):
         dtype: DType = "float32",
     ) -> None:
         super().__init__(size, dtype, per_sample=False)
-        self.key, self.names = (type(self).__name__, *key), names
+        self.key, self.names = (type(self).__name__, dtype, *key), names
         self.parameter: str | None = None  # Set if it is that parameter, only rearranged.
         self._hash = hash(self.key)
 
@@ -43,7 +50,15 @@ class Persistent(Buffer):
         return isinstance(other, Persistent) and self.key == other.key
 
     def fill(self, array: Array, sources: Sources) -> None:
-        """The array starts as zeros, and its padding must stay so."""
+        """Write its content. The array starts as zeros, and its padding must stay so."""
+
+    def write(self, place: Array, values: Array) -> None:
+        """place[...] = values, unless float16 would make a finite value infinite."""
+        if place.dtype == np.float16:
+            too_large = np.abs(values) > np.finfo(np.float16).max
+            if too_large.any() and np.isfinite(values[too_large]).any():
+                raise TooLargeError(self)
+        place[...] = values
 
     def unpack(self, array: Array, start: int, stop: int) -> Floats:
         """A copy of this span of the parameter, in its usual layout."""
@@ -63,7 +78,7 @@ class Table(Persistent):
 
     def __init__(self, values: NDArray[Any]) -> None:
         self._bytes, dtype = values.tobytes(), cast("DType", values.dtype.name)
-        super().__init__(values.size, (dtype, self._bytes), dtype=dtype)
+        super().__init__(values.size, (self._bytes,), dtype=dtype)
 
     def fill(self, array: Array, sources: Sources) -> None:
         array[:] = np.frombuffer(self._bytes, self.dtype)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from timlcy._primitives import movement
 from timlcy._primitives.builder import Builder
-from timlcy._primitives.op import Call, Fixed, Op
+from timlcy._primitives.op import Call, Fixed, Float16, Op
 from timlcy._primitives.views import NHWC, Buffer, View
 from timlcy._primitives.window import Window
 from timlcy._support.errors import UnsupportedError
@@ -28,6 +28,10 @@ class MaxPool(Op):
         # 1 + each winner's tap, or 0 where nothing won.
         winners = Buffer(y.size, "uint8" if window.taps < 256 else "int32")
         self.winners = winners.view(y.shape, NHWC) if records_winners else None
+
+    @property
+    def float16(self) -> Float16:
+        return Float16.WITH_INPUTS
 
     def calls(self) -> list[Call]:
         writes = {"y": self.y, "winners": self.winners}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from timlcy._primitives import movement
 from timlcy._primitives.builder import Builder
 from timlcy._primitives.elementwise import binary, unary
-from timlcy._primitives.op import Call, Fixed, Op
+from timlcy._primitives.op import Call, Fixed, Float16, Op
 from timlcy._primitives.views import View
 from timlcy._support.types import Shape
 
@@ -26,11 +26,17 @@ def _call(x: View, y: View, shape: Shape, operation: str, scale: float, over: st
 
 
 class Reduce(Op):
-    """Over axes that are neighbours in memory."""
+    """Reduces over axes that are neighbours in memory."""
 
     def __init__(self, y: View, x: View, axes: list[int], operation: str, scale: float) -> None:
         super().__init__(y, x)
         self.axes, self.operation, self.scale = axes, operation, scale
+
+    @property
+    def float16(self) -> Float16:
+        """The kernel sums in float32. A mean or an extreme then fits float16, but a sum may not."""
+        is_plain_sum = self.operation == "sum" and self.scale >= 1
+        return Float16.NEVER if is_plain_sum else Float16.WITH_INPUTS
 
     def calls(self) -> list[Call]:
         (x,) = self.inputs

@@ -8,7 +8,7 @@ import numpy as np
 
 from timlcy._primitives import movement
 from timlcy._primitives.builder import Builder
-from timlcy._primitives.op import Call, Op
+from timlcy._primitives.op import Call, Float16, Op
 from timlcy._primitives.operand import BindingError
 from timlcy._primitives.persistent import Table
 from timlcy._primitives.views import View
@@ -36,6 +36,10 @@ class Resample(Op):
     ) -> None:
         super().__init__(y, x)
         self.axis, self.outputs, self.sources, self.weights = axis, outputs, sources, weights
+
+    @property
+    def float16(self) -> Float16:
+        return Float16.WITH_INPUTS
 
     def calls(self) -> list[Call]:
         (x,), y = self.inputs, self.y

@@ -14,7 +14,7 @@ from timlcy._primitives.op import Call
 from timlcy._primitives.operand import Operand
 from timlcy._primitives.packing import Panels
 from timlcy._primitives.persistent import Persistent, Sources
-from timlcy._primitives.views import Buffer, View
+from timlcy._primitives.views import LINE, Buffer, View
 from timlcy._primitives.window import Window
 from timlcy._storage.sources import PIECE
 from timlcy._support.types import Floats
@@ -44,7 +44,7 @@ def outputs_of(problem: Problem, size: int) -> int:
 
 
 def weights_for_each_pair(window: Window, size: int) -> int:
-    """Of an input and an output channel."""
+    """The weights that join one input channel to one output channel."""
     return (size * window.stride[0]) ** 2 or window.taps
 
 
@@ -55,7 +55,7 @@ def _tiles(problem: Problem, size: int) -> int:
 
 
 def _rows(problem: Problem, size: int) -> float:
-    """Of a position's product, on average: tiles that overhang the map spare some positions."""
+    """The mean rows of a position's product. Tiles that overhang the map spare some positions."""
     side, rows = outputs_of(problem, size), float(problem.samples * problem.y.shape[0])
     for length in problem.y.shape[2:]:
         rows *= ceiling(length, side) - min(-length % side, 2) / size
@@ -85,9 +85,10 @@ def cycles(problem: Problem, size: int, learning: bool = False) -> float:
 
 
 def candidates(problem: Problem, learning: bool) -> list[int]:
-    """From the fastest on, each with smaller weights than the one before, down to 0."""
-    # The largest tile rounds several times worse, which gradients would compound.
-    sizes = [size for size in _sizes(problem) if not (learning and size == 8)]
+    """The tile sizes that pay, from the fastest on, each with smaller weights, down to 0."""
+    # The largest tile rounds several times worse, which gradients and float16 cannot afford.
+    largest = 6 if learning or problem.machine.dtype == "float16" else 8
+    sizes = [size for size in _sizes(problem) if size <= largest]
     chain, best = [0], cycles(problem, 0)
     for size in sizes:
         # Larger weights must earn their memory, and the largest tile adds the most.
@@ -97,22 +98,24 @@ def candidates(problem: Problem, learning: bool) -> list[int]:
 
 
 def _products_plane(problem: Problem, rows: int, sweep: int) -> int:
-    """With a stride, each tile is first gathered in the same place."""
+    """The values between two positions' products. A strided tile is first gathered there too."""
     machine = problem.machine
-    return odd_lines(max(rows * sweep * machine.panel, _depth(problem) + machine.lanes))
+    values = max(rows * sweep * machine.panel, _depth(problem) + machine.lanes)
+    return odd_lines(values, machine.item_bytes)
 
 
 def convolve(problem: Problem, weights: View, size: int) -> Call:
     machine, tiles, positions = problem.machine, _tiles(problem, size), size**2
     stride = round_up(_depth(problem), machine.lanes)
-    stride += 16 if stride % 128 == 0 else 0
+    item_bytes = machine.item_bytes
+    stride += LINE // item_bytes if stride * item_bytes % 512 == 0 else 0
     # Each block reads all the weights, so large ones call for long blocks.
     large = positions * _depth(problem) * problem.outputs > 8 * machine.cache
     block = max(machine.cache // (2 * positions * stride), 60 if large else 24)
     shared = tiles <= (64 if large else 32)
     block = round_up(tiles if shared else min(block, 60), machine.tile_rows)
     sweep = max(32 // machine.panel, 1)
-    inputs, products = odd_lines(block * stride), _products_plane(problem, block, sweep)
+    inputs, products = odd_lines(block * stride, item_bytes), _products_plane(problem, block, sweep)
     blocking = {"size": size, "block": block, "stride": stride, "sweep": sweep, "shared": shared}
     blocking |= {"inputs_plane": inputs, "products_plane": products}
     scratch = (inputs, products) if shared else (0, inputs + products)
@@ -120,7 +123,7 @@ def convolve(problem: Problem, weights: View, size: int) -> Call:
         "winograd.Convolve",
         weights,
         blocking,
-        (4 * positions * scratch[0], 4 * positions * scratch[1]),
+        (item_bytes * positions * scratch[0], item_bytes * positions * scratch[1]),
         cycles(problem, size),
         f"F({outputs_of(problem, size)},{_taps(problem.window)})",
     )
@@ -180,23 +183,30 @@ def weight_gradient(problem: Problem, total: View) -> Call:
 
 
 class Transformed(Persistent):
-    """Weights that are transformed once, a few panels at a time."""
+    """Weights that are transformed once, in float32, a few panels at a time."""
 
     def __init__(self, machine: Machine, panels: Panels, window: Window, size: int) -> None:
-        self._isa, self._panels = machine.isa, panels
+        self._machine, self._panels = machine, panels
         self._geometry = window.size[0], window.stride[0], size
         floats = panels.size // window.taps * weights_for_each_pair(window, size)
-        super().__init__(floats, (panels.key, self._geometry), panels.names)
+        super().__init__(floats, (panels.key, self._geometry), panels.names, panels.dtype)
 
     def fill(self, array: Floats, sources: Sources) -> None:
         source = self._panels
         count, each = source.groups * source.panels, source.depth * source.width
         results, most = array.reshape(count, -1), max(PIECE // each, 1)
-        kernel = _kernels.step_class(self._isa, "winograd.TransformWeights")
+        kernel = _kernels.step_class(self._machine.isa, "winograd.TransformWeights")
+        # The kernel takes a tap as one row of values. A float16 panel is two of its own wide.
+        channels = source.inputs * 4 // self._machine.item_bytes
         for first in range(0, count, most):
             panels = range(first, min(first + most, count))
             packed = np.zeros(len(panels) * each, np.float32)
             source.fill_panels(packed, sources, panels)
-            places = Operand.of(packed), Operand.of(results[first : panels.stop])
-            step = kernel(*places, len(panels), source.inputs, *self._geometry)
+            place = results[first : panels.stop]
+            exact = place if self.dtype == "float32" else np.empty(place.shape, np.float32)
+            step = kernel(
+                Operand.of(packed), Operand.of(exact), len(panels), channels, *self._geometry
+            )
             _kernels.load_executor().Program([step], 0, 0, None).run(1, 1)
+            if exact is not place:
+                self.write(place, exact)

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from timlcy import _kernels
 from timlcy._kernels import Machine
-from timlcy._planning.arena import Arena, Block
+from timlcy._planning.arena import Arena, Block, Entry
 from timlcy._planning.plan import Plan
+from timlcy._primitives.op import Call
 from timlcy._primitives.operand import BindingError, Operand, address_of
-from timlcy._primitives.persistent import Persistent
+from timlcy._primitives.persistent import Persistent, TooLargeError
 from timlcy._primitives.views import LINE, Buffer, View
 from timlcy._runtime import allocation
 from timlcy._runtime.packed_weights import PackedWeights
 from timlcy._storage.store import Store
+from timlcy._support.errors import PrecisionError
 from timlcy._support.types import ITEM_BYTES, Array
 
 if TYPE_CHECKING:
@@ -43,7 +47,12 @@ class Engine:
                 self._allocate()
                 self._bind()
                 self.is_allocated = True
-            self._weights.refresh()
+            try:
+                self._weights.refresh()
+            except TooLargeError as error:
+                calls = _calls(self.plan.prediction.arena.entries)
+                layer = next(call.layer for call in calls if error.buffer in call.reads)
+                raise _too_large(layer, "has a weight") from None
 
     def _allocate(self) -> None:
         plan = self.plan
@@ -83,7 +92,11 @@ class Engine:
     def program(self, arena: Arena, part: slice = slice(None)) -> Program:
         steps, owners = self._steps(arena, part), (self._pool, self._weights)
         return _kernels.load_executor().Program(
-            steps, address_of(self._scratch), self._scratch.nbytes - LINE, owners
+            steps,
+            address_of(self._scratch),
+            self._scratch.nbytes - LINE,
+            owners,
+            partial(_overflow, arena.entries[part]),
         )
 
     def _steps(self, arena: Arena, part: slice) -> Iterator[Step]:
@@ -95,7 +108,22 @@ class Engine:
                         role: view and Operand(view, self._memory(view.buffer, blocks), samples)
                         for role, view in call.operands.items()
                     }
-                    step = _kernels.step_class(self._machine.isa_of(call.kernel), call.kernel)
+                    step = _kernels.step_class(self._machine.isa_of(call.dtype), call.kernel)
                     yield step(**operands, **call.settings)
                 except BindingError as error:
                     raise BindingError(f"layer {call.layer!r}, {call.kernel}: {error}") from None
+
+
+def _calls(entries: Iterable[Entry]) -> Iterator[Call]:
+    return (call for entry in entries for call in entry.calls())
+
+
+def _overflow(entries: Iterable[Entry], step: int) -> PrecisionError:
+    return _too_large(next(islice(_calls(entries), step, None)).layer, "met a value")
+
+
+def _too_large(layer: str, cause: str) -> PrecisionError:
+    return PrecisionError(
+        f"layer {layer!r} {cause} too large for float16, which overflows above 65504. Check that "
+        'the input is scaled as the model expects, or use precision="float32".'
+    )

@@ -22,7 +22,7 @@ from timlcy._storage.sources import Source
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, MemoryLimitError, ShapeError
 from timlcy._support.text import format_bytes
-from timlcy._support.types import Array, Floats, Shape
+from timlcy._support.types import PRECISIONS, Array, Floats, Shape
 
 if TYPE_CHECKING:
     from threading import RLock
@@ -46,6 +46,7 @@ class Settings(NamedTuple):
     memory_limit: int | None
     seed: int
     seed_given: bool
+    precision: str  # As asked for. `Session.precision` is the one that runs.
 
     @classmethod
     def checked(
@@ -55,6 +56,7 @@ class Settings(NamedTuple):
         threads: int | None = None,
         memory_limit: int | str | None = None,
         seed: int | None = None,
+        precision: str = "float32",
     ) -> Settings:
         threads = _kernels.default_threads() if threads is None else threads
         return cls(
@@ -64,6 +66,7 @@ class Settings(NamedTuple):
             None if memory_limit is None else checks.byte_count("memory_limit", memory_limit),
             checks.seed(seed),
             seed is not None,
+            checks.choice("precision", precision, PRECISIONS),
         )
 
 
@@ -73,7 +76,9 @@ class Session:
     _engine: Engine
 
     def __init__(self, model: Model, settings: Settings) -> None:
-        self.model, self.settings, self._machine = model, settings, _kernels.machine()
+        self.model, self.settings = model, settings
+        # A network that can train predicts with the very weights that it updates, in float32.
+        self._machine = _kernels.machine("float32" if settings.level == 1 else settings.precision)
         self._last_samples = 0  # In the last run, whose feature maps may still be there.
         self._checked_version = -1  # Of the store, when the limit was last checked.
         self._reserved = 0  # Bytes of the limit that training needs beside its plan.
@@ -87,6 +92,10 @@ class Session:
     @property
     def plan(self) -> Plan:
         return self._engine.plan
+
+    @property
+    def precision(self) -> str:
+        return self._machine.precision
 
     @property
     def threads(self) -> int:
@@ -336,7 +345,7 @@ class Session:
             view = prediction.feature_maps[name]
             values = self._engine.array(view, prediction.arena)[: self._last_samples]
             return self._joined(
-                view.quantization.real(values) if view.quantization else values.copy()
+                view.quantization.real(values) if view.quantization else values.astype("f4")
             )
 
     def profile(self, repeats: int) -> Iterator[tuple[Call, float]]:

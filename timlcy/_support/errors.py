@@ -48,6 +48,10 @@ class DivergedError(Error, ArithmeticError):
     """The loss or a gradient is no longer a finite number."""
 
 
+class PrecisionError(Error, OverflowError):
+    """A weight or a result is too large for float16."""
+
+
 class InstallError(Error, ImportError):
     """A package or compiled module that this job needs is missing."""
 

@@ -22,4 +22,4 @@ ITEM_BYTES: dict[DType, int] = {
     "uint8": 1,
 }
 
-DETECTORS = ("yolov5", "yolov8", "yolox", "nanodet", "picodet", "yunet", "ultraface")
+PRECISIONS = ("float32", "float16")  # The types in which a float network can predict.

@@ -125,7 +125,7 @@ def make_folder(path: str) -> None:
         raise FileError(f"cannot make the folder {printable(path)}: {error.strerror}") from error
 
 
-def check_writable(path: PathLike, size: int = 0, *, read_back: bool = False) -> None:
+def check_writable(path: PathLike, size: int = 0) -> None:
     """Finds out before long work that its result, of `size` bytes, could not be saved.
 
     An earlier file there frees no room, as it stays until the new one is whole.
@@ -148,10 +148,6 @@ def check_writable(path: PathLike, size: int = 0, *, read_back: bool = False) ->
             f"cannot write {printable(path)}: {error.strerror}. "
             "Name a file in a folder that exists, is writable and has room."
         ) from error
-
-
-def is_stream(path: str) -> bool:
-    return os.path.exists(path) and not os.path.isfile(path)
 
 
 def _replaceable(path: PathLike) -> str:

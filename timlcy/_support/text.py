@@ -26,7 +26,7 @@ def format_bytes(count: int) -> str:
 
 
 def printable(text: object) -> str:
-    """Names come from other people's files, and must not steer the terminal."""
+    """Escapes control characters, so that a name from a file cannot steer the terminal."""
     return printable_lines(str(text)).replace("\n", "\\n")
 
 

@@ -8,6 +8,7 @@ from timlcy._cli import options as shared
 SUMMARY = "Give a pretrained model a new head for your own classes or boxes."
 USAGE = "MODEL --data DIR --out FILE [options]"
 EXAMPLES = """\
+  timlcy finetune hf-hub:timm/mobilenetv3_large_100.ra_in1k --data photos --out mine.timlcy
   timlcy finetune resnet18.onnx --preprocess torch --data photos --out mine.timlcy
   timlcy finetune squeezenet.onnx --preprocess caffe --data photos --out mine.timlcy \\
       --unfreeze 3 --augment crop,flip --memory-limit 96MiB"""

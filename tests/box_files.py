@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from pictures import COLOURS, save
 
+from timlcy._data.tree import stem
+
 NAMES = list(COLOURS)
 
 
@@ -109,3 +111,18 @@ def coco(root, some):
         content = coco_content(its, ids=(1, 5, 90))
         write(root / "annotations" / f"instances_{part}2017.json", json.dumps(content))
     return root
+
+
+def rows_of(part, name):
+    """Class, kind, and corners as shares."""
+    (index,) = (k for k in part.picks if stem(part.images[k]).partition(".")[0] == name)
+    return part.boxes_of(index)
+
+
+def assert_holds(data, some):
+    assert data.classes == NAMES
+    assert {k: len(p) for k, p in data.splits.items()} == {k: len(p) for k, p in by_part(some)}
+    for s in some:
+        expected = [[k, 0, *np.divide(box, s.size * 2)] for k, *box in s.boxes]
+        actual = rows_of(data.splits[s.part], s.name)
+        np.testing.assert_allclose(actual, np.reshape(expected, (-1, 6)), atol=1e-6)

@@ -7,10 +7,12 @@ import pytest
 from box_files import (
     NAMES,
     Scene,
+    assert_holds,
     by_part,
     coco,
     coco_content,
     draw,
+    rows_of,
     scenes,
     ultralytics,
     voc,
@@ -137,21 +139,6 @@ def label_studio_coco(root, some):
     write(root / "result.json", json.dumps(content, indent=2))
 
 
-def rows_of(part, name):
-    """Class, kind, and corners as shares."""
-    (index,) = (k for k in part.picks if stem(part.images[k]).partition(".")[0] == name)
-    return part.boxes_of(index)
-
-
-def assert_holds(data, some):
-    assert data.classes == NAMES
-    assert {k: len(p) for k, p in data.splits.items()} == {k: len(p) for k, p in by_part(some)}
-    for s in some:
-        expected = [[k, 0, *np.divide(box, s.size * 2)] for k, *box in s.boxes]
-        actual = rows_of(data.splits[s.part], s.name)
-        np.testing.assert_allclose(actual, np.reshape(expected, (-1, 6)), atol=1e-6)
-
-
 IN_PARTS = [ultralytics, roboflow_yolo, yolo_from_windows, yolo_outlines_in_lists, yolo_poses]
 IN_PARTS += [darknet, voc, voc_devkit, roboflow_voc, coco, roboflow_coco, coco_with_other_tasks]
 
@@ -172,6 +159,28 @@ def test_the_description_itself_may_be_named(tmp_path, monkeypatch):
     assert_holds(read_data("mine.yaml"), SCENES)
     monkeypatch.chdir(coco(tmp_path / "b", SCENES))
     assert_holds(read_data("annotations/instances_val2017.json"), SCENES[4:6])
+
+
+def test_a_description_may_lie_elsewhere(tmp_path):
+    text = (ultralytics(tmp_path / "datasets/mine", SCENES) / "mine.yaml").read_text()
+    for path in ("../datasets/mine", tmp_path / "datasets/mine"):
+        write(tmp_path / "cfg/a.yaml", text.replace("../datasets/mine", str(path)))
+        assert_holds(read_data(tmp_path / "cfg/a.yaml"), SCENES)
+        assert_holds(read_data(tmp_path / "cfg"), SCENES)
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_lists_may_hold_whole_paths_and_the_folder_may_be_the_current_one(
+    tmp_path, monkeypatch, copied
+):
+    for root in ("old", "new"):
+        darknet(tmp_path / root, SCENES)
+    for path in tmp_path.glob("new/*.txt"):
+        path.write_text(
+            path.read_text().replace("data/", f"{tmp_path}/{'old' if copied else 'new'}/")
+        )
+    monkeypatch.chdir(tmp_path / "new")
+    assert_holds(read_data("."), SCENES)
 
 
 @pytest.mark.parametrize("export", [roboflow_yolo, roboflow_voc, roboflow_coco])
@@ -286,7 +295,7 @@ def test_boxes_land_on_the_upright_picture_under_each_rotation(tmp_path, caplog,
             json.dumps(coco_content([ONE._replace(name="004")])),
             "two different labels",
         ),
-        (coco, "annotations/test.json", '{"images": [{"id": 1}]}', "no valid COCO"),
+        (coco, "annotations/test.json", '{"images": [{"file_name": "a"}]}', "no valid COCO"),
     ],
     ids=range(12),
 )

@@ -121,6 +121,15 @@ def test_a_set_has_one_range_which_the_model_records(tmp_path, dtype, base, step
     assert net.evaluate(read_data(folder)).accuracy == 1
 
 
+def test_a_detector_records_the_range_too(tmp_path):
+    for path in list(thermal(tmp_path, "u2", 29200, 1).glob("*/*")):
+        path.with_suffix(".txt").write_text("0 0.5 0.35 0.3 0.3")
+    strided = [layer for _ in range(5) for layer in (L.Conv(4, 3, 2, 1), L.ReLU())]
+    trunk = timlcy.Network([L.Input((1, 64, 64), 128, 1 / 64), *strided, L.Linear(3)], seed=0)
+    net = timlcy.finetune(trunk, tmp_path, epochs=1, threads=1, input_shape=(1, 64, 64))
+    assert net.task == "boxes" and np.ptp(net.preprocess(tmp_path / "warm/1.tif")) > 150
+
+
 def test_a_set_that_fills_its_bits_keeps_them(tmp_path):
     assert read_data(thermal(tmp_path, "u2", 0, 200)).levels == (0, 65535)
 

@@ -88,7 +88,7 @@ def test_a_class_may_have_nothing_to_test(tmp_path):
 
 @pytest.mark.parametrize(
     "void, ignored, classes",
-    [(2, 2, "0 1"), (2, None, "0 1 2"), (255, 255, "0 1"), (255, None, "0 1 255")],
+    [(2, 2, "0 1"), (2, None, "0 1 2"), (255, 255, "0 1"), (255, None, "0 1")],
 )
 def test_classes_of_label_maps(tmp_path, void, ignored, classes):
     for part in ("train", "test"):

@@ -217,6 +217,7 @@ def test_other_metadata_does_not_replace_class_folders(tmp_path):
         ("1,cat\n2,dog\n", "??? cat dog"),
         ("id,name,photos\n1,cat,0\n2,dog,1\n", "??? cat dog"),
         ("0  person\n1  bicycle\n3  car\n", "person bicycle ??? car"),
+        ("".join(f"{k} {c}\n" for k, c in enumerate("abcdefghij", 1)), "??? a b c d e f g h i j"),
         ("???\ncat\n???\ndog\n", "??? cat ??? dog"),
     ],
 )

@@ -77,7 +77,7 @@ def test_thin_or_many_classes_are_classes(tmp_path):
     lanes[:, 6:] = [1, 2, 3, 4, 5, 255]
     trimap[0] = 128
     many = np.arange(150, dtype=np.uint8).reshape(10, 15)
-    for maps, count in [([lanes], 7), ([trimap], 3), ([many, 0 * many], 150)]:
+    for maps, count in [([lanes], 6), ([trimap], 3), ([many, 0 * many], 150)]:
         assert len(opened(tmp_path, map(Image.fromarray, maps)).classes) == count
 
 

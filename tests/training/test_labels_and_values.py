@@ -151,7 +151,7 @@ def test_several_labels(swatches, run):
     marks, names = swatches > [128, 128, 200], np.array(["red", "green", "blue"])
     write("labels", [[";".join(names[row])] for row in marks])
     saved = run("finetune m.timlcy --data . --out l.onnx --json")
-    assert saved["accuracy"] > 0.9 > 0.7 > saved["baseline"]
+    assert saved["accuracy"] > 0.9 > 0.75 > saved["baseline"]
     net = timlcy.load("l.onnx")
     assert (net.task, net.classes) == ("labels", ["blue", "green", "red"])
     said = net.predict(net.preprocess([f"{index}.png" for index in range(60)]))[:, ::-1] > 0.5

@@ -54,7 +54,7 @@ class Format(NamedTuple):
     read: Callable[[Tree, list[str]], Export]
 
 
-_YOLO = Format((".txt",), yolo.SIGN, yolo.read)
+_YOLO = Format((".txt", ".yaml", ".yml"), yolo.SIGN, yolo.read)
 _BOX_CSV = Format((".csv",), box_table.CSV_SIGN, box_table.read_csv)
 _FORMATS = (
     _YOLO,
@@ -120,15 +120,13 @@ def _from_file(path: str, asked: Annotation | None, has_names: bool) -> Export:
         Tree(folder, files_under(folder, deep=False)),
     )
     export = _from_arrays([path], beside)
-    if path.lower().endswith((".yaml", ".yml")):
-        rivals = {*beside.files(".yaml", ".yml")} - {path}
-        tree = Tree(folder, (file for file in files_under(folder) if file not in rivals))
-        export = _from_tools(tree, asked, has_names)
-    elif not export and (found := _files_by_format([path], asked)):
+    if not export and (found := _files_by_format([path], asked)):
         if os.path.basename(os.path.abspath(folder)).lower() in LABEL_FOLDERS:
             path = os.path.abspath(path)  # Its images lie beside its folder.
             folder = os.path.dirname(os.path.dirname(path))
-        export = next(iter(found)).read(Tree(folder), [path])
+        export = next(iter(found)).read(tree := Tree(folder), [path])
+        if _YOLO in found:
+            splits.assign(tree, export)
     elif not export and path.lower().endswith(label_table.SUFFIXES):
         is_named = has_names or bool(_class_lists(beside))
         export = label_table.read(Tree(folder), [path], asked, is_named)

@@ -30,8 +30,8 @@ def steps(name: str) -> list[str]:
 class Finder:
     """Looks images up in a tree, for labels that may hold the paths of another machine.
 
-    `names` are all that will be looked for. They show which folders the labels tell apart, so
-    that the labels of an absent yard/1.jpg never go to gate/1.jpg.
+    With `images`, only those are found. `names` are all that will be looked for. They show which
+    folders the labels tell apart, so that those of an absent yard/1.jpg never go to gate/1.jpg.
     """
 
     def __init__(self, tree: Tree, names: Iterable[str], images: list[str] | None = None) -> None:
@@ -41,9 +41,8 @@ class Finder:
     def find(self, name: str, by: str, split: str = WHOLE) -> str | None:
         """The image that the file `by` calls `name`. The nearest folder with that name is used."""
         folder = os.path.dirname(by)
-        path = os.path.join(folder, name.replace("\\", "/"))
-        if is_image(path) and os.path.isfile(path):
-            return Listed(os.path.normpath(path))
+        if path := self._as_written(os.path.join(folder, name.replace("\\", "/"))):
+            return path
         wanted = steps(name)
         while True:
             for own in dict.fromkeys([wanted[0], _PREFIX.sub("", wanted[0])]):
@@ -53,6 +52,20 @@ class Finder:
             if len(folder) <= len(self._tree.root):
                 return None
             folder = os.path.dirname(folder)
+
+    def _as_written(self, path: str) -> str | None:
+        """The image at this very path, spelt as the tree spells it."""
+        if not (is_image(path) and os.path.isfile(path)):
+            return None
+        inner = os.path.relpath(path, self._tree.root)
+        path = (
+            os.path.normpath(path)
+            if inner.startswith("../")
+            else os.path.join(self._tree.root, inner)
+        )
+        if self._given is not None and path not in self._allowed:
+            return None
+        return Listed(path)
 
     def _ending_like(self, wanted: list[str], folder: str) -> list[str]:
         """The images below a folder whose paths share the longest ending with these steps."""
@@ -83,6 +96,10 @@ class Finder:
         return sorted(self._tree.images if self._given is None else self._given)
 
     @cached_property
+    def _allowed(self) -> set[str]:
+        return set(self._images)
+
+    @cached_property
     def _written(self) -> set[str]:
         """The names of the folders that the labels speak of."""
         return {step for name in self._names for step in steps(name)[1:]} - _ROLES
@@ -94,7 +111,7 @@ class Finder:
         return {step for folder in folders for step in steps(folder)} - _ROLES
 
     def _is_another(self, written: list[str], path: str) -> bool:
-        """Whether an image lies in another folder than these. A renamed one is no other."""
+        """Whether an image lies in another folder than the written one, and not a renamed one."""
         ours, theirs = (
             [s for s in some if s not in _ROLES] for some in (written, self._steps(path)[1:])
         )

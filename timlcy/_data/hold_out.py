@@ -40,7 +40,9 @@ def by_content(
             ]
     firsts: dict[bytes | None, int] = {}
     for index, key in enumerate(keys):  # Exact copies may be far apart, or in other classes.
-        leaders[index] = firsts.setdefault(key, leaders[index])
+        one, other = (_root(leaders, k) for k in (firsts.setdefault(key, index), index))
+        leaders[other] = one
+    leaders = np.array([_root(leaders, index) for index in range(len(whole))])
     draws = np.array([_draw(keys[leader], seed) for leader in leaders.tolist()])
     draws[np.isin(leaders, leaders[[key is not None and key in learnt for key in keys]])] = 1
     held = np.zeros(len(whole), bool)
@@ -67,6 +69,12 @@ def by_position(whole: Dataset, share: float, seed: int) -> NDArray[np.bool_]:
     for members in _strata(whole, np.random.default_rng(seed).permutation(len(whole))):
         held[members[: _count(len(members), share)]] = True
     return held
+
+
+def _root(leaders: Indices, index: int) -> int:
+    while leaders[index] != index:
+        index = leaders[index]
+    return index
 
 
 def _strata(whole: Dataset, order: Indices) -> Iterator[Indices]:

@@ -13,7 +13,8 @@ from timlcy._data.images.decoding import read_image, read_label_map_and_palette
 from timlcy._support.errors import DataError
 
 _FEW_CLASSES = 32  # Numbers up to this are classes, however thin their shapes are.
-_VOC_VOID: dict[tuple[int, ...], int] = {(224, 224, 192): 255}
+VOID = 255
+_VOC_VOID: dict[tuple[int, ...], int] = {(224, 224, 192): VOID}
 
 
 class MapFiles(list[str]):
@@ -73,6 +74,11 @@ class Survey:
                         f"the colour {palette[number]} is class {known} in {other}, but {number} "
                         f"in {name}. Save all label maps with one palette, or as grey PNG."
                     )
+
+    @property
+    def has_void(self) -> bool:
+        """Whether 255 stands beside classes that count up. By convention, it is then no class."""
+        return self._used >= {1, VOID} and max(self._used - {VOID}) < 200
 
     def check(self, names: Collection[str] | None, ignored: int | None) -> None:
         labels = self._used - {ignored}

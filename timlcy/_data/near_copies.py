@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 Thumbnail = NDArray[np.uint8]
 SIDE = 16
 _NOISE = 6  # Grey levels by which a sensor's noise and JPEG move a thumbnail's pixel.
-# Distances are root mean squares, in grey levels. A burst's frames, shifted by a few percent, lie
-# within _NEAR of each other, where the closest of unrelated photos are about twice as far apart.
-_NEAR, _NEAR_SHARE = 10, 0.25
+# Distances are root mean squares, in grey levels. Shifting a photo by 2% moves it by about 10, and
+# seldom by 20. Unrelated photos of one class are about 40 from their nearest, and seldom under 20.
+_NEAR, _NEAR_SHARE = 24, 0.25
 _COMPARED = 1024  # Each image is compared with so many before it, which keeps the time linear.
 _SAMPLED = 128
 
@@ -49,7 +49,7 @@ def group_leaders(thumbnails: Thumbnail) -> NDArray[np.intp]:
             if index and row[nearest := int(row[: index - first].argmin())] <= near:
                 leader = leaders[first + nearest]
                 # A slow drift, as of daylight, must not chain a whole set into one group.
-                if _distances(thumbnails[[index]], thumbnails[[leader]]) <= 3 * near:
+                if _distances(thumbnails[[index]], thumbnails[[leader]]) <= 2 * near:
                     leaders[index] = leader
     return leaders
 

@@ -17,7 +17,7 @@ from timlcy._data.classes import GAP, Classes, as_number, as_real, in_order, loo
 from timlcy._data.dataset import Dataset
 from timlcy._data.export import CROWD, Annotation, Export, Sample
 from timlcy._data.images.decoding import DamagedImageError
-from timlcy._data.label_maps import MapFiles, Survey
+from timlcy._data.label_maps import VOID, MapFiles, Survey
 from timlcy._data.rows import Stack, in_pieces
 from timlcy._data.targets import TargetDataset
 from timlcy._support.errors import DataError
@@ -44,6 +44,10 @@ def datasets(
     if empty := [split for split, (images, _) in columns.items() if not len(images)]:
         raise DataError(f"{source} holds no samples in its split {empty[0]!r}; add some")
     names = given or export.names
+    lists = export.samples if export.annotation is Annotation.LABELS else []
+    if asked is Annotation.CLASS and {len(sample.annotation or ()) for sample in lists} == {1}:
+        columns = {k: (images, [row[0] for row in rows]) for k, (images, rows) in columns.items()}
+        export.annotation = asked
     if asked in (Annotation.LABELS, Annotation.VALUES) and asked is not export.annotation:
         columns = {
             k: (images, _as_rows(labels, export, asked, source))
@@ -131,6 +135,9 @@ def _with_classes(
     scanned = {split: _scanned(found, source, survey) for split, found in labels.items()}
     survey.check(names, ignored)
     used = {label for _, some in scanned.values() for label in some}
+    if ignored is None and survey.has_void:
+        ignored = VOID
+        log.info("Took 255 in the label maps of %s for pixels with no class", source)
     classes = classes or Classes.of_numbers(used, names, ignored, source)
     return {k: Dataset(source, columns[k][0], *scanned[k], classes, ignored) for k in columns}
 

@@ -114,7 +114,7 @@ def _without_unlabelled(splits: dict[str, list[Sample]], export: Export) -> dict
             k: [s._replace(annotation=s.annotation or Boxes()) for s in v]
             for k, v in splits.items()
         }
-    if bare:
+    if bare := list(dict.fromkeys(bare)):
         log.warning(
             "Left out %d image(s) that are not labelled yet: %s", len(bare), listed(bare, 3)
         )

@@ -19,7 +19,7 @@ DELIMITERS = ("\t", ";", "|", ",")  # A comma is last, as it is the likeliest to
 TITLE_LINES = 4  # The most that may stand above a list.
 _IMAGE_HEADING = re.compile(r"(image|img|file)?[ _]?(file|name|filename|path|id)?", re.IGNORECASE)
 _SPLIT_HEADINGS = ("split", "set", "subset", "part")
-_NO_ROW = re.compile(r"\s*(# \s*\S.*|[,;]{2,}|[-=]{3,})?\s*")  # Blanks, comments and rulers.
+_NO_ROW = re.compile(r"\s*(# \s*\S.*|[,;]{2,}|[-=]{3,}|```\w*)?\s*")  # Blanks, comments and rulers.
 _PADDED_QUOTE = re.compile(r'" +(?=[,;|\t\r\n]|$)')
 _SPACED = re.compile(rf'"?(.*{IMAGE_SUFFIX})"?\s+"?(.*?)"?', re.IGNORECASE)
 _FORMULA = re.compile(r"\s*[=@]|\s*[+-](?![\d.]+$)")  # What a spreadsheet would compute.

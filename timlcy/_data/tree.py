@@ -23,7 +23,7 @@ _SPLITS |= {"validation": "val", "test": "test", "testing": "test", "t10k": "tes
 # The names that tools give their folders, in lower case.
 IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages"}
 LABEL_FOLDERS = {"labels", "label", "masks", "mask", "annotations"}
-_DRAWINGS = re.compile(r"/(\w*visualization|segmentation(class|object)\w*|masks?)/", re.IGNORECASE)
+_DRAWINGS = re.compile(r"\w*(visuali[sz]ation|preview)s?|segmentation(class|object)\w*|masks?")
 
 
 class Tree:
@@ -60,10 +60,19 @@ class Tree:
 
     def photos(self) -> list[str]:
         """The images, without the previews and masks that tools save under the same names."""
-        photos = [p for p in self.images if not _DRAWINGS.search(f"/{self.relative(p)}")]
-        # Without a folder of images beside it, mask/ may hold photos of masks.
-        folders = {name for p in photos for name in self.relative(p).lower().split("/")[:-1]}
-        return photos if folders & IMAGE_FOLDERS else self.images
+        beside: set[str] = set()  # The folders that hold a folder such as images/.
+        drawings: dict[str, str] = {}  # The same for each image in a folder of drawings.
+        for path in self.images:
+            names = self.relative(path).lower().split("/")[:-1]
+            for depth, name in enumerate(names):
+                if name in IMAGE_FOLDERS:
+                    beside.add("/".join(names[:depth]))
+                    break
+                if _DRAWINGS.fullmatch(name):
+                    drawings[path] = "/".join(names[:depth])
+                    break
+        # With no folder of images beside it, mask/ may hold photos of masks.
+        return [path for path in self.images if drawings.get(path) not in beside]
 
     def subfolders(self) -> dict[str, Tree]:
         """A tree for each folder in the root that holds any file, by its name."""

@@ -14,13 +14,19 @@ from timlcy._support.errors import DataError
 from timlcy._support.files import read_text
 
 _IMAGE = IMAGE_SUFFIX.encode()
-# Headings such as xmin and ymax, or RetinaNet's rows of a path, four corners and a class.
+# Headings that speak of boxes, or RetinaNet's rows of a path, four corners and a class.
 CSV_SIGN = re.compile(
-    rb"\bx_?(min|1)\b[^\n]*\by_?(max|2)\b|\A[^\n]*%b(,[\d.-]*){4},[^,\n]*[a-z][^,\n]*$" % _IMAGE,
+    rb"(^|[,;\t|])[ \"]*(x_?min|bbox\w*|x1\W+y1|left\W+top|x\W+y\W+w(idth)?\W+h(eight)?|x_?center)"
+    rb"[ \"]*([,;\t|\r]|$)|\A[^\n]*%b(,[\d.-]*){4},[^,\n]*[a-z][^,\n]*$" % _IMAGE,
     re.IGNORECASE | re.MULTILINE,
 )
-TEXT_SIGN = re.compile(rb"%b ([\d.-]+,){4}\d+\s" % _IMAGE, re.IGNORECASE)
-_CORNERS = (("xmin", "x1"), ("ymin", "y1"), ("xmax", "x2"), ("ymax", "y2"))
+TEXT_SIGN = re.compile(rb"%b ([\d.-]+,){4}\d+(\s|$)" % _IMAGE, re.IGNORECASE)
+_CORNERS = (
+    ("xmin", "x1", "left"),
+    ("ymin", "y1", "top"),
+    ("xmax", "x2", "right"),
+    ("ymax", "y2", "bottom"),
+)
 _CLASSES = ("class", "classname", "label", "labelname", "category", "name")
 
 

@@ -95,7 +95,12 @@ def _from_numbered_lines(found: list[str], path: str) -> list[str] | None:
         pairs = [match for match in matches if match]
         numbers, names = [int(m["number"]) for m in pairs], [m["name"] for m in pairs]
         # In "stage 0", "1 euro" and "1,5", the number is part of the name.
-        is_list = 0 in numbers or all(m["gap"] != " " and not m["name"].isdecimal() for m in pairs)
+        counts_up = len(pairs) >= 10 and numbers[:3] == [1, 2, 3]
+        is_list = (
+            counts_up
+            or 0 in numbers
+            or all(m["gap"] != " " and not m["name"].isdecimal() for m in pairs)
+        )
         if len(pairs) > 1 and is_list and 2 * len(set(names)) > len(names):
             if len(pairs) == len(matches):
                 return _in_order(list(numbers), names, path)

@@ -49,6 +49,8 @@ def _entries(path: str, split: str, all_names: dict[str, None]) -> list[Entry]:
     boxes: dict[int | str, Boxes] = defaultdict(Boxes)
     outlines: dict[int | str, set[int]] = defaultdict(set)  # Places among an image's boxes.
     for key, item in json_entries(path):
+        if not isinstance(item, dict):
+            continue
         if (
             key == "annotations"
             and isinstance(item, dict)
@@ -58,15 +60,17 @@ def _entries(path: str, split: str, all_names: dict[str, None]) -> list[Entry]:
             if item.get("segmentation") and "ignore" in item:  # A key of Label Studio's.
                 outlines[image].add(len(boxes[image]))
             _add_box(boxes[image], item)
-        elif key == "images" and isinstance(item, dict):
+        elif key == "images" and "file_name" in item:
             size: Any = item.get("width"), item.get("height")
             known = item["file_name"], (float(size[0]), float(size[1])) if all(size) else None
             if images.setdefault(_id(item["id"]), known) != known:
                 raise DataError(f"{path} gives two images the id {item['id']}. Export it again.")
-        elif key == "categories" and isinstance(item, dict):
+        elif key == "categories" and "id" in item:
             categories[int(_id(item["id"]))] = item
-        elif key == "info" and isinstance(item, dict):
+        elif key == "info":
             from_label_studio = item.get("contributor") == "Label Studio"
+    if boxes and not images:
+        raise ValueError("no image has a file_name")
     if not images:
         return []
     if strays := boxes.keys() - images.keys():

@@ -10,7 +10,7 @@ from typing import Any
 from timlcy._data.export import Boxes, Entry, Export, boxes_or_tags, expecting, rectangle
 from timlcy._data.json_stream import json_entries
 from timlcy._data.tables import rows
-from timlcy._data.tree import Tree, is_image, tidy
+from timlcy._data.tree import IMAGE_SUFFIX, Tree, tidy
 from timlcy._support.errors import DataError
 from timlcy._support.files import read_text
 
@@ -19,7 +19,16 @@ SIGN = re.compile(
     rb"|\A(?=[^\n]*\bannotation_id\b)(?=[^\n]*\bannotator\b)",
     re.DOTALL,
 )
-_BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
+_IMAGE = re.compile(rf"{IMAGE_SUFFIX}($|\?)", re.IGNORECASE)
+_BOOKKEEPING = {
+    "id",
+    "agreement",
+    "annotator",
+    "annotation_id",
+    "created_at",
+    "updated_at",
+    "lead_time",
+}
 
 
 def read(tree: Tree, paths: list[str]) -> Export:
@@ -28,7 +37,7 @@ def read(tree: Tree, paths: list[str]) -> Export:
         with expecting(path, "Label Studio"):
             for task in _tasks(path):
                 data = task.get("data", task)
-                names = [v for v in data.values() if is_image(str(v).rsplit("?X-", 1)[0])]
+                names = [v for v in data.values() if _IMAGE.search(str(v))]
                 for regions in _annotations(task, names[0], path):
                     entries.append(Entry(names[0], path, _boxes_and_tags(regions, path)))
     return boxes_or_tags(tree, entries)

@@ -122,10 +122,11 @@ class _Labels:
             return asked
         if self._single is None:
             cells = {row(column) for row in self.rows for column in self.columns}
-            reals = [_real(cell) for cell in cells if cell.lower() not in _NO_VALUE]
+            reals = [[_real(row(column)) for row in self.rows] for column in self.columns]
             if self._table.headings and None not in map(_mark, cells):
                 return Annotation.LABELS
-            if self._table.headings and None not in reals and any(r and r % 1 for r in reals):
+            is_numeric = all(2 * column.count(None) <= len(column) for column in reals)
+            if self._table.headings and is_numeric and any(r and r % 1 for c in reals for r in c):
                 return Annotation.VALUES
             raise DataError(
                 f"{self._path} has {len(self.columns)} columns that could hold the labels. "

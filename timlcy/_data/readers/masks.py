@@ -6,13 +6,13 @@ import os
 import re
 
 from timlcy._data.export import Annotation, Export, Sample, located, sidecar
+from timlcy._data.label_maps import VOID
 from timlcy._data.readers.class_list import read_classes
 from timlcy._data.tree import IMAGE_FOLDERS, LABEL_FOLDERS, Tree, tidy
 from timlcy._support.errors import DataError
 from timlcy._support.files import read_text
 
 _VOC_FOLDERS = {"segmentationclass", "segmentationclasspng"}
-_VOC_VOID = 255
 _SUFFIX = re.compile(r"_mask$", re.IGNORECASE)
 # CVAT's lists of colours: "cat:255,0,0::" for PASCAL VOC, and "255 0 0 cat" for CamVid.
 _COLOURED = re.compile(
@@ -30,7 +30,7 @@ def read(tree: Tree) -> Export | None:
     paired = {sample.image for sample in export.samples}
     export.samples += [Sample(path, None) for path in photos if path not in paired]
     if any(f"/{name}/" in maps[0].lower() for name in _VOC_FOLDERS):
-        export.void = _VOC_VOID
+        export.void = VOID
     if lists := tree.named("_classes.csv"):  # Roboflow's "Pixel Value, Class".
         export.files, export.names = lists, read_classes(lists[0])
     elif lists := tree.named("labelmap.txt", "label_colors.txt")[:1]:
@@ -62,6 +62,9 @@ def _beside_images(tree: Tree) -> tuple[list[str], list[str]]:
     starts = {path: os.path.splitext(path)[0] for path in tree.images}
     photos = {start for start in starts.values() if not _SUFFIX.search(start)}
     maps = [p for p, start in starts.items() if start not in photos and start[:-5] in photos]
+    maps = [path for path in maps if path.lower().endswith(".png")]
+    if 4 * len(maps) < len(photos):  # A class may have both a face.jpg and a face_mask.jpg.
+        return [], []
     return maps, [path for path, start in starts.items() if start in photos]
 
 

@@ -12,73 +12,70 @@ from timlcy._data.export import Annotation, Boxes, Export, Sample, located, rect
 from timlcy._data.finder import steps
 from timlcy._data.readers.class_list import read_classes
 from timlcy._data.splits import listed_images
-from timlcy._data.tree import Tree, first_bytes, images_under, split_called, tidy
+from timlcy._data.tree import Tree, files_under, first_bytes, images_under, split_called, tidy
 from timlcy._support.documents import parse_yaml
 from timlcy._support.errors import DataError
 from timlcy._support.files import read_text
 from timlcy._support.log import log
 
 # A class and four numbers. KITTI's lines and DOTA's start so too, and are refused.
-SIGN = re.compile(rb"\A(?![^\n]*\.[a-zA-Z]{3})\S+([ \t]+[-+]?[\d.,]+(e-?\d+)?){4}(\s|\Z)")
+_BOX = re.compile(rb"\A(?![^\n]*\.[a-zA-Z]{3})\S+([ \t]+[-+]?[\d.,]+(e-?\d+)?){4}(\s|\Z)")
+SIGN = re.compile(_BOX.pattern + rb"|^names ?:", re.MULTILINE)
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
 _LARGEST_SHARE = 2  # A box may reach over the edge, but anything larger is in pixels.
 _BACKGROUND = 0.25  # Ultralytics lets a background have no file, and advises a tenth at most.
 
 
 def read(tree: Tree, paths: list[str]) -> Export:
-    """`paths` are the text files that start with a box. Empty ones in their folders count too."""
-    path, description = _description(tree)
+    """`paths` are the YAML files that have names, and the text files that start with a box."""
+    described = [path for path in paths if not path.lower().endswith(".txt")]
+    path = min(described, key=lambda p: (p.count("/"), "data." not in p), default="")
+    description = parse_yaml(read_text(path), path, DataError) if path else {}
     lists = [] if path else tree.named(*_NAME_LISTS)
     names = _names(description, path) if path else _listed_names(lists, paths)
     outlines = "kpt_shape" not in description  # Numbers after a pose's box are its points.
     export = Export(Annotation.BOXES, files=[path] if path else lists, names=names)
-    texts = tree.files(".txt")
     listed = list(_listed_images(tree, description, path))
-    by_key = {_key(text[:-4]): text for text in texts} if listed else {}
-    for image, split in listed:
-        key = _key(image)  # The file in its place under labels/, or else the one beside it.
-        text = by_key.get(key.replace("/images/", "/labels/", 1)) or by_key.get(key)
-        export.samples.append(Sample(image, text and _boxes(text, names, outlines), split))
-        export.files += [text] if text else []
-    if any(sample.annotation for sample in export.samples):
-        export.background = _BACKGROUND
+    if texts := _label_files([image for image, _ in listed]):
+        for image, split in listed:
+            boxes = _boxes(texts[image], names, outlines) if image in texts else None
+            export.samples.append(Sample(image, boxes, split))
+        export.files, export.background = [path, *texts.values()], _BACKGROUND
         return export
 
-    with_boxes, folders = set(paths), set(map(os.path.dirname, paths))
-    stems = {steps(image)[0] for image in tree.images}
-    texts = [
-        text
-        for text in texts
-        if text in with_boxes
-        or (
-            steps(text[:-4])[0] in stems
-            and (os.path.dirname(text) in folders or not first_bytes(text))
-        )
-    ]
-    entries = [sidecar(tree, text, _boxes(text, names, outlines)) for text in texts]
+    with_boxes = {text for text in tree.files(".txt") if _BOX.search(first_bytes(text, 256))}
+    folders, stems = set(map(os.path.dirname, with_boxes)), {steps(p)[0] for p in tree.images}
+
+    def is_labels(text: str) -> bool:
+        signs = os.path.dirname(text) in folders, steps(text[:-4])[0] in stems
+        return text in with_boxes or all(signs) or (any(signs) and not first_bytes(text))
+
+    found = list(filter(is_labels, tree.files(".txt")))
+    entries = [sidecar(tree, text, _boxes(text, names, outlines)) for text in found]
     splits = dict(listed)
     samples = located(tree, entries, list(splits) or tree.photos())
     export.samples = [s._replace(split=splits.get(s.image, s.split)) for s in samples]
-    export.files += texts
+    export.files += found
     return export
 
 
-def _key(path: str) -> str:
-    return "/".join([*steps(os.path.abspath(path)), ""])
+def _label_files(images: list[str]) -> dict[str, str]:
+    """YOLO's own rule: an image's file is in its place under labels/, or else beside it."""
+    by_folder: dict[str, dict[str, str]] = {}
+    found = {}
+    for image in images:
+        if (folder := os.path.dirname(image)) not in by_folder:
+            places = [folder, "/labels/".join(f"/{folder}/".rsplit("/images/", 1))[1:]]
+            files = (p for k in filter(os.path.isdir, places) for p in files_under(k, deep=False))
+            texts = (path for path in files if path.lower().endswith(".txt"))
+            by_folder[folder] = {steps(path[:-4])[0]: path for path in texts}
+        if text := by_folder[folder].get(steps(image)[0]):
+            found[image] = text
+    return found
 
 
-def _description(tree: Tree) -> tuple[str, dict[str, Any]]:
-    """The shallowest YAML file that has `names`, and its content."""
-    for path in sorted(tree.files(".yaml", ".yml"), key=lambda p: (p.count("/"), "data." not in p)):
-        if b"names" in first_bytes(path, 2**16):
-            content = parse_yaml(read_text(path), path, DataError)
-            if isinstance(content, dict) and "names" in content:
-                return path, content
-    return "", {}
-
-
-def _names(description: dict[str, Any], path: str) -> list[str]:
-    names = description["names"]
+def _names(description: Any, path: str) -> list[str]:
+    names = description.get("names") if isinstance(description, dict) else None
     if isinstance(names, dict):
         by_number = {as_number(number): name for number, name in names.items()}
         names = [by_number.get(number) for number in range(len(names))]
@@ -134,7 +131,7 @@ def _located(name: str, base: str, folder: str) -> str | None:
     names = [step for step in re.split(r"[/\\]", whole) if step not in ("", ".")]
     near = [os.path.join(folder, *names[k:]) for k in range(len(names)) if ".." not in names[k:]]
     # The last name alone, as "images", may be another split's.
-    places = [*near[:-1], os.path.normpath(os.path.join(folder, base, name)), *near[-1:]]
+    places = [*near[:-1], os.path.join(folder, base, name).removesuffix("/."), *near[-1:]]
     return next(filter(os.path.exists, places), None)
 
 

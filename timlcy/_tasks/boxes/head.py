@@ -83,7 +83,7 @@ def with_box_head(model: Model, classes: int, sizes: Sizes, keeps_size: bool) ->
         graph, {last.parameters["bias"]: bias, last.parameters["weight"]: weight}
     )
     # Pictures are stretched: a crop would lose boxes, and a border would waste cells.
-    kept = joined.preprocessing.keys() & {"bgr", "mean", "std"}
+    kept = joined.preprocessing.keys() & {"bgr", "mean", "std", "levels"}
     joined.preprocessing = {key: joined.preprocessing[key] for key in sorted(kept)}
     joined.task_record = Detector(joined.graph, {"family": OWN})
     return joined, list(graph.nodes.values())[count]

@@ -3,6 +3,7 @@
 import json
 import runpy
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -283,3 +284,25 @@ def test_the_example(few, brief, tmp_path, capsys, monkeypatch):
     runpy.run_path(str(ROOT / "examples/detector.py"))
     score = timlcy.load("detector.timlcy").evaluate(read_data(few)).map50
     assert capsys.readouterr().out.endswith(f"mAP at 0.5: {score:.3f}\n")
+
+
+def test_no_batch_of_maps_or_targets_lies_outside_the_plan(folder, monkeypatch):
+    """A step allocates less than the floats of two images' maps, though its batch has eight."""
+    step, peaks = timlcy.Trainer.step, []
+
+    def measured(trainer, x, labels):
+        tracemalloc.start()
+        loss = step(trainer, x, labels)
+        peaks.append(tracemalloc.get_traced_memory()[1] / (4 * trainer.net.input_shape[0]))
+        tracemalloc.stop()
+        assert not isinstance(x, np.ndarray)
+        return loss
+
+    monkeypatch.setattr(timlcy.Trainer, "step", measured)
+    timlcy.finetune(classifier(), folder, epochs=1, input_shape=(3, 320, 320), threads=1)
+    assert max(peaks[1:]) < 2
+
+
+def test_a_crop_is_refused(few):
+    with pytest.raises(timlcy.Error, match="--crop does not apply"):
+        timlcy.finetune(classifier(), few, crop=32)

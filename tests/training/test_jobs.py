@@ -167,3 +167,17 @@ def test_the_sides_of_a_wide_frame_are_seen(job):
         16,
     ]
     assert timlcy.teach(net, "frames", preprocess="torch").classes == ["empty", "visitor"]
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_pixels_that_are_normalised_late_train_as_their_arrays_do(channels_last):
+    nets, files = [], sorted(Path("photos").rglob("*.png"))
+    for _ in range(2):
+        first = L.Input((8, 8, 3) if channels_last else (3, 8, 8), channels_last=channels_last)
+        layers = [first, *[L.Conv(4, 3)] * (not channels_last), L.Linear(3), L.SoftmaxCost()]
+        nets.append(timlcy.Network(layers, batch_size=4, seed=0))
+        nets[-1]._model.preprocessing = {"mean": [90, 100, 110], "std": [60]}
+    timlcy.Trainer(nets[0], timlcy.SGD(0.01)).fit(timlcy.open_data("photos", hold_out=0))
+    x = nets[1].preprocess(files)
+    timlcy.Trainer(nets[1], timlcy.SGD(0.01)).fit(x, np.repeat([0, 1, 2], 10))
+    assert_identical(nets[0].parameters, nets[1].parameters)

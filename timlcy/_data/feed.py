@@ -24,6 +24,7 @@ from timlcy._data.rows import Rows, Stack
 from timlcy._model.model import Model
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, DataError, ShapeError
+from timlcy._support.lazy_rows import LazyRows
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -148,6 +149,10 @@ class ArrayFeed(Feed):
 class DatasetFeed(Feed):
     """A data set, through the model's preprocessing, with its labels as the model's outputs."""
 
+    # Whether pixels that need a mean and a std get them only as they enter the plan, as LazyRows.
+    # A batch of floats would take four times their memory.
+    normalises_late = False
+
     def __init__(
         self,
         model: Model,
@@ -204,7 +209,13 @@ class DatasetFeed(Feed):
         if random:
             moves = augmentation.change(changes, self._preprocessing.layout.frames(x), random)
             self.labelling.follow(labels, moves)
-        return Batch(x if self._as_stored else self._preprocessing.normalised(x), labels)
+        return Batch(x if self._as_stored else self._normalised(x), labels)
+
+    def _normalised(self, x: NDArray[Any]) -> NDArray[Any] | LazyRows:
+        normalised = self._preprocessing.normalised
+        if not (self.normalises_late and self._preprocessing.normalises):
+            return normalised(x)
+        return LazyRows(len(x), lambda k, row: normalised(x[k : k + 1], out=row))
 
     def _rearranged(self, stored: NDArray[Any]) -> NDArray[Any]:
         if self._as_stored or not self._stored:

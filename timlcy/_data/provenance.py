@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from timlcy._data.dataset import Dataset
 from timlcy._data.fingerprints import BYTES, fingerprints
 from timlcy._model.lessons import Lessons
@@ -45,12 +47,16 @@ def learnt_images(model: Model) -> Learnt:
 
 def record_training(model: Model, images: Dataset, before: Learnt) -> None:
     """Record that the model has now learnt these images, besides those that it had `before`."""
+    count, old = len(images), before.fingerprints
+    if count > _MOST_LISTED:
+        images = images.subset(images.picks[np.arange(_SAMPLE, dtype=np.int64) * count // _SAMPLE])
     new = set(filter(None, fingerprints(images)))
-    keys, old = sorted(new | before.fingerprints), before.fingerprints
-    # The earlier images that were not listed are as likely to be among the new as those that were.
-    unlisted = (before.images - len(old)) * len(old - new) // max(len(old), 1)
-    listed = keys if len(keys) <= _MOST_LISTED else keys[:_SAMPLE]  # Hashes sort at random.
-    model.trained_on = TrainedOn(len(keys) + unlisted, b"".join(listed)) if keys else None
+    keys = sorted(new | old)
+    # The earlier images that are not listed are as likely to be among the new as those that are.
+    others = before.images * len(old - new) // max(len(old), 1)
+    total = (count if count > _MOST_LISTED else len(new)) + others
+    listed = keys if total <= _MOST_LISTED else keys[:: -(-len(keys) // _SAMPLE)]
+    model.trained_on = TrainedOn(total, b"".join(listed)) if keys else None
 
 
 def count_learnt(model: Model, images: Dataset) -> tuple[int, bool]:

@@ -8,9 +8,9 @@ from timlcy._support.types import Array
 
 
 class LazyRows:
-    """A batch too large to hold beside a plan. `write(k, row)` puts sample k into a flat row."""
+    """A batch too large to hold beside a plan. `write(k, row)` puts sample k into its row."""
 
-    def __init__(self, count: int, write: Callable[[int, Array], None]) -> None:
+    def __init__(self, count: int, write: Callable[[int, Array], object]) -> None:
         self._count, self._write = count, write
 
     def __len__(self) -> int:
@@ -19,4 +19,4 @@ class LazyRows:
     def fill(self, buffer: Array, start: int) -> None:
         """Write a sample into each of the buffer's rows, beginning with the one of this index."""
         for index, row in enumerate(buffer, start):
-            self._write(index, row.reshape(-1))
+            self._write(index, row)

@@ -27,6 +27,8 @@ from timlcy._training.optimizers import Optimizer
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+_UNCOUNTED_PIXELS = 5 * 2**19  # Bytes. The usual batch of 16 photos fits.
+
 
 class Learner:
     """Takes one of so many `shares` of each batch.
@@ -72,6 +74,7 @@ class Learner:
         untracked = self._pointwise_norms if session.samples_at_most <= shares else ()
         setup = TrainingSetup(self.tasks, optimizer, frozen, self.class_weights, untracked)
         buffers = buffer_bytes(_changing_values(session, setup)) if buffer_bytes else 0
+        buffers += _pixels_to_count(session, shares)
         self._engine = session.plan_training(setup, shares, buffers)
         self.fixed_parameters = setup.fixed_parameters(session.model.graph)
         if untracked:
@@ -220,6 +223,13 @@ class Learner:
             self.steps = steps
             if steps:
                 session.model.mark_trained()
+
+
+def _pixels_to_count(session: Session, shares: int) -> int:
+    """The bytes of a batch of decoded images, beyond those that any limit leaves room for."""
+    shape = session.model.input.shape
+    pixels = session.settings.batch_size // shares * math.prod(shape) if len(shape) == 3 else 0
+    return max(pixels - _UNCOUNTED_PIXELS, 0)
 
 
 def _changing_values(session: Session, setup: TrainingSetup) -> int:

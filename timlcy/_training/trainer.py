@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from timlcy._data import provenance
 from timlcy._data.data import Data
 from timlcy._data.dataset import Dataset
-from timlcy._data.feed import Feed
+from timlcy._data.feed import DatasetFeed, Feed
 from timlcy._data.images import augmentation
 from timlcy._data.public import unwrapped
 from timlcy._model.model import Model
@@ -172,6 +172,8 @@ def feeds_for(
     if isinstance(x, Dataset):
         objective_class(x.task).take_names(model, x)
     feed = feed_for(model, x, labels, augment)
+    if isinstance(feed, DatasetFeed):  # A graph with a batch of its own takes several at a time.
+        feed.normalises_late = model.graph.input.shape[0] == 1
     if validation is None or validation is False:
         return feed, None
     if isinstance(validation, Data | Dataset):

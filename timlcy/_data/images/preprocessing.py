@@ -182,11 +182,15 @@ class Preprocessing:
         else:
             frames[...] = self.ordered(rgb)
 
-    def normalised(self, x: NDArray[Any]) -> NDArray[Any]:
+    @property
+    def normalises(self) -> bool:
+        return self._normalisation is not None
+
+    def normalised(self, x: NDArray[Any], out: NDArray[Any] | None = None) -> NDArray[Any]:
         """A batch that has the input's layout and channel order already, as its numbers."""
         if not self._normalisation:
             return x
-        result = np.empty(x.shape, np.float32)
+        result = np.empty(x.shape, np.float32) if out is None else out
         self._normalisation.write(self.layout.frames(x), self.layout.frames(result))
         return result
 

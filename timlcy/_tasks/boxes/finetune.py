@@ -86,7 +86,9 @@ class _MapFeed(Feed):
 
     def batch(self, picks: Indices, random: Random | None) -> Batch:
         def write(place: int, values: Array) -> None:
-            self._storage.decode(self._rows[picks[place : place + 1]][0], values, random)
+            self._storage.decode(
+                self._rows[picks[place : place + 1]][0], values.reshape(-1), random
+            )
 
         labels = self._labelling.read(self._indices[picks].tolist(), Framing())
         return Batch(LazyRows(len(picks), write), labels)

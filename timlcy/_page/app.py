@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from flask import Flask, Response, request, send_file
-from werkzeug.exceptions import BadRequest, HTTPException, NotFound
+from werkzeug.exceptions import BadRequest, HTTPException, NotFound, RequestEntityTooLarge
 
 from timlcy._page.guard import Guard
 from timlcy._page.station import NotNowError, Station, as_jpeg
@@ -24,6 +24,8 @@ def make_app(station: Station, guard: Guard) -> Flask:
     app.before_request(guard.check)
     app.after_request(guard.finish)
     app.register_error_handler(HTTPException, lambda e: ({"error": e.description}, e.code))
+    too_large = {"error": f"a request may have at most {limits.UPLOAD_BYTES // 2**20} MiB"}
+    app.register_error_handler(RequestEntityTooLarge, lambda e: (too_large, 413))
     # A mistake in the request; a request that comes at a bad moment; the board's own failures.
     for kind, status in ((Error, 400), (NotNowError, 409), (OSError, 507), (MemoryError, 507)):
         app.register_error_handler(kind, lambda e, code=status: ({"error": str(e)}, code))

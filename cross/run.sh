@@ -54,5 +54,9 @@ for module, package in packages.items():
 PYTHON
 )
 [ ${#missing[@]} -eq 0 ] || install_packages "${missing[@]}"
+install_packages av
+# These are pure Python too, but for an optional part of MarkupSafe that has no 32-bit wheel.
+env -u PYTHONPATH "$TOOLS/pip" install --quiet --root-user-action=ignore --target "$work/site" \
+  flask waitress >&2
 install_packages --no-deps --upgrade "$WHEEL"
 "$work/python" "${REST[@]}"

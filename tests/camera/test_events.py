@@ -22,7 +22,7 @@ UPRIGHT = 64, 0, 64, 96
 
 
 def watched(scene, seconds, fps=10, net=None, **options):
-    frames = (scene(time) for time in np.arange(0, seconds, 1 / fps))
+    frames = (scene(time) for time in np.arange(0, seconds, 1 / fps).tolist())
     return list(timlcy.watch(net or square_detector(), frames, fps=fps, **options))
 
 
@@ -96,8 +96,8 @@ def test_the_model_rests_while_nothing_moves_and_what_stands_still_stays(monkeyp
 def tracked(boxes_at, seconds, fps=10, line=None, moving=True):
     """Events for made-up boxes. The picture changes everywhere in each frame, or not at all."""
     things, events = ThingEvents(0.5, None), []
-    for step, time in enumerate(np.arange(0, seconds, 1 / fps)):
-        scene = Scene(np.full((400, 600, 1), step * 20 % 256 * moving, np.uint8))
+    for step, time in enumerate(np.arange(0, seconds, 1 / fps).tolist()):
+        scene = Scene(np.random.default_rng(step * moving).integers(0, 256, (400, 600), np.uint8))
         events += things.update(time, [Box(*box) for box in boxes_at(time)], scene, line, None)
     return events + things.finish(seconds)
 

@@ -30,6 +30,7 @@ class Page:
         self.browser = browser
         size = {"width": width, "height": 1400, "deviceScaleFactor": 1, "mobile": False}
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        browser.get("about:blank")
         browser.get_log("browser")
         query = f"?token={server.token}" if server.token else ""
         browser.get(f"http://127.0.0.1:{server.port}/{query}")

@@ -120,7 +120,8 @@ def test_memory_stays_flat_as_things_come_and_go(tmp_path):
     code = """
         import gc, itertools, sys, numpy, timlcy
         frames = itertools.cycle(numpy.load(sys.argv[2]))
-        events = timlcy.watch(timlcy.load(sys.argv[1], threads=1), frames, fps=2.5, line=(64, 0, 64, 96))
+        net = timlcy.load(sys.argv[1], threads=1)
+        events = timlcy.watch(net, frames, fps=2.5, line=(64, 0, 64, 96))
         for count in (30, 210):
             kinds = [event["event"] for event in itertools.islice(events, count)]
             assert kinds == ["appeared", "crossed", "left"] * (count // 3)
@@ -153,13 +154,13 @@ def test_events_of_stdin_come_while_it_is_still_open(source, encode, tmp_path):
         (tmp_path / "out").open("w") as out,
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=out, bufsize=0) as watching,
     ):
-        for colour in ("red", "blue"):
-            content = encode(plain(colour))
-            eventually(
-                lambda: (  # noqa: B023
-                    watching.stdin.write(content) and colour in (tmp_path / "out").read_text()  # noqa: B023
-                )
-            )
+
+        def is_reported(colour):
+            watching.stdin.write(encode(plain(colour)))
+            return colour in (tmp_path / "out").read_text()
+
+        eventually(lambda: is_reported("red"))
+        eventually(lambda: is_reported("blue"))
     assert watching.returncode == 0
     assert [json.loads(line)["label"] for line in (tmp_path / "out").open()] == ["red", "blue"]
 

@@ -18,7 +18,12 @@ _CONNECT_SECONDS, _SILENT_SECONDS = 10, 5  # After these a stream counts as drop
 _FULL_RANGE = 2  # FFmpeg's number for a brightness of 0 to 255.
 _IS_BT709 = {1: True, 5: False, 6: False}  # By FFmpeg's numbers for colour spaces.
 # A live source must not be studied for seconds before its first frame. TCP loses no packets.
-_LIVE_OPTIONS = {"analyzeduration": "200000", "fpsprobesize": "0", "rtsp_transport": "tcp"}
+_LIVE_OPTIONS = {
+    "formatprobesize": "8192",
+    "analyzeduration": "200000",
+    "fpsprobesize": "0",
+    "rtsp_transport": "tcp",
+}
 
 
 class Video:

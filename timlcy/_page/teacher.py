@@ -30,6 +30,7 @@ class Teacher:
         out: str,
         *,
         task: str | None,
+        forget: bool,
         overwrite: bool,
         **resources: Any,
     ) -> None:
@@ -37,7 +38,7 @@ class Teacher:
         self.out, self.stop = out, threading.Event()
         self._open_start, self._is_in_place = open_start, identity(out) == identity(start_path)
         self._task, self._overwrite, self._resources = task, overwrite, resources
-        self._has_saved = False
+        self._forget, self._has_saved = forget, False
         if not out.lower().endswith(".timlcy"):
             raise ArgumentError(f"{out}: only a .timlcy file keeps what was taught; name one")
         if os.path.lexists(folder) and not os.path.isdir(folder):
@@ -73,34 +74,41 @@ class Teacher:
         """The caller keeps the examples from changing meanwhile."""
         if not self.examples.listing():
             raise DataError("there are no examples yet; collect some first")
-        options = self._resources | {"progress": progress}
-        options |= {"task": self._task} if self._task else {}
         with locked(self.out):
-            teach(self._source(), self.examples.folder, **options).save(self.out)
+            source, is_start = self._source()
+            teach(
+                source,
+                self.examples.folder,
+                task=self._task,
+                forget=self._forget and is_start,
+                progress=progress,
+                stop=self.stop,
+                **self._resources,
+            ).save(self.out)
         self._has_saved = True
         self.examples.forget_deleted()
 
-    def _source(self) -> Network:
-        """The model to add the examples to.
+    def _source(self) -> tuple[Network, bool]:
+        """The model to add the examples to, and whether that is the one that the user named.
 
         Adding to the taught one is quick, and keeps lessons from elsewhere. But it cannot forget.
         """
         if not (taught := self._taught()):
-            return self._open_start()
+            return self._open_start(), True
         start = None if self._is_in_place else self._open_start()
         absent = _images_of(taught).keys() - self.examples.fingerprints().keys()
-        absent -= _images_of(start).keys() if start else set()
+        absent -= _images_of(start).keys() if start and not self._forget else set()
         to_forget = absent & self.examples.deleted()
         from_elsewhere = set() if self._overwrite else absent - to_forget
         if not to_forget and (from_elsewhere or self._has_saved or not start):
-            return taught
+            return taught, False
         if from_elsewhere or not start:
             raise ArgumentError(
                 f"to forget the deleted examples, {self.out} would have to be taught afresh, and "
                 "would lose its other lessons. Serve the first model with another --out, or with "
                 "--overwrite."
             )
-        return start
+        return start, True
 
 
 def _images_of(net: Network) -> dict[bytes, str]:

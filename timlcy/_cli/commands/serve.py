@@ -24,6 +24,9 @@ def add_options(parser: ArgumentParser) -> None:
     add("--port", type=int, default=8080, metavar="N", help="default: 8080")
     add("--data", default="taught", metavar="DIR", help="for the examples (default: taught)")
     add("--out", default="taught.timlcy", metavar="FILE", help="default: taught.timlcy")
+    add(
+        "--forget", action="store_true", help="keep only the model's trunk, and none of its classes"
+    )
     camera_options.add(parser)
     parser.set_defaults(may_keep_source=True)
 
@@ -49,6 +52,7 @@ def run(options: Namespace) -> None:
         options.data,
         options.out,
         task=lesson_task,
+        forget=options.forget,
         overwrite=options.overwrite,
         **load_options.resources(options),
     )

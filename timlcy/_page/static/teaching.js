@@ -50,9 +50,12 @@ function collectWhileHeld(button, label) {
     if (!kept) say("This class has that picture already. Move the thing, or change the light.");
   });
   const release = () => (isHeld = false);
-  button.onpointerdown = press;
+  button.onpointerdown = (event) => {
+    button.setPointerCapture(event.pointerId); // The page may shift under the finger.
+    press();
+  };
   button.onkeydown = (event) => [" ", "Enter"].includes(event.key) && press();
-  button.onpointerup = button.onpointerleave = button.onpointercancel = release;
+  button.onpointerup = button.onpointercancel = release;
   button.onkeyup = button.onblur = release;
   button.oncontextmenu = (event) => event.preventDefault();
 }

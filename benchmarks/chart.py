@@ -1,54 +1,77 @@
-"""Draw docs/performance.svg from what race.py and count.py wrote with --json."""
+"""Draw docs/performance.svg from the tables of docs/performance.md, and print each row's range."""
 
 from __future__ import annotations
 
-import json
+import statistics
+from itertools import dropwhile, takewhile
 from pathlib import Path
 
 import matplotlib
-import report
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-PANELS = [
-    ("count", "cortex-a15", "Cortex-A15 model cycles\nover ncnn's"),
-    ("count", "cortex-a7", "Cortex-A7 model cycles\nover ncnn's"),
-    ("infer", "ms", "Prediction time on x86\nover the fastest peer's"),
-    ("infer", "mib", "Memory beyond the weights\nover the leanest peer's"),
-    ("train", "ms", "Training time on x86\nover PyTorch's"),
-]
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+# For each group, its bars: a label, the heading above a table, and a column of that table.
+GROUPS = {
+    "Float, in model cycles, beside ncnn": [
+        ("Cortex-A15", "Float on ARMv7", "A15 ratio"),
+        ("Cortex-A7", "Float on ARMv7", "A7 ratio"),
+        ("Cortex-A53", "Float32 on AArch64", "A53"),
+        ("Cortex-A72", "Float32 on AArch64", "A72"),
+        ("Cortex-A55, float16", "Float16 on AArch64", "A55"),
+        ("Cortex-A76, float16", "Float16 on AArch64", "A76"),
+    ],
+    "Int8, in model cycles, beside LiteRT or XNNPACK": [
+        ("Cortex-A15", "Int8 files on ARMv7", "A15 ratio"),
+        ("Cortex-A7", "Int8 files on ARMv7", "A7 ratio"),
+        ("Cortex-A53", "Int8 files on AArch64", "A53"),
+        ("Cortex-A72", "Int8 files on AArch64", "A72"),
+        ("Cortex-A55", "Int8 files on AArch64", "A55"),
+        ("Cortex-A76", "Int8 files on AArch64", "A76"),
+    ],
+    "On two x86 cores, beside the best peer": [
+        ("Time to predict", "Float on two threads", "Ratio"),
+        ("Memory to predict", "Memory to predict", "Ratio"),
+        ("Time to train", "Training on x86", "Time ratio"),
+        ("Memory to train", "Training on x86", "Memory ratio"),
+    ],
+}
 
 
-def draw(axes: Axes, title: str, names: list[str], ratios: dict[str, float]) -> None:
-    bars = axes.barh(
-        [names.index(name) for name in ratios], list(ratios.values()), 0.62, color="#2b7bba"
+def ratios(page: list[str], heading: str, column: str) -> list[float]:
+    """The number that begins each cell of a column, in the rows above the geometric mean."""
+    below = dropwhile(lambda line: not line.startswith("|"), page[page.index(f"### {heading}") :])
+    table = takewhile(lambda line: "Geometric mean" not in line, below)
+    header, _, *rows = ([cell.strip() for cell in line.split("|")] for line in table)
+    return [float(row[header.index(column)].split()[0]) for row in rows]
+
+
+def main() -> None:
+    page = (DOCS / "performance.md").read_text().splitlines()
+    style = {"font.size": 9, "axes.titlesize": 9, "svg.fonttype": "none", "svg.hashsalt": "timlcy"}
+    matplotlib.rcParams.update(style)
+    figure = Figure((7, 5.4), layout="constrained")
+    heights = [len(bars) for bars in GROUPS.values()]
+    all_axes = figure.subplots(len(GROUPS), sharex=True, height_ratios=heights)
+    for axes, (title, bars) in zip(all_axes, GROUPS.items()):
+        for place, (label, heading, column) in enumerate(bars):
+            values = ratios(page, heading, column)
+            mean = statistics.geometric_mean(values)
+            print(f"{heading}, {label}: {mean:.2f}, from {min(values):.2f} to {max(values):.2f}")
+            axes.barh(place, mean, 0.66, color="#2b7bba")
+            axes.plot(values, [place] * len(values), "o", color="#222222", markersize=3)
+            axes.text(0.01, place, f"{mean:.2f}", color="white", va="center_baseline")
+        axes.axvline(1, color="#888888", linestyle="--", linewidth=1)
+        axes.set_yticks(range(len(bars)), [label for label, *_ in bars])
+        axes.set_title(title, loc="left")
+        axes.invert_yaxis()
+        axes.tick_params(left=False)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel(
+        "timlcy over its peer; less is better. A bar is a geometric mean, and a dot one network.",
+        size=9,
     )
-    axes.bar_label(bars, fmt="%.2f", padding=3, bbox={"color": "white", "pad": 0}, zorder=2)
-    axes.axvline(1, color="#888888", linestyle="--", linewidth=1, zorder=1)
-    axes.set(xlim=(0, 1.3 * max(1, *ratios.values())), xticks=[0, 1], title=title)
-    axes.set_yticks(range(len(names)), names)
-    axes.tick_params(left=False)
-    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(DOCS / "performance.svg", metadata={"Date": None})
 
 
 if __name__ == "__main__":
-    parser = report.parser(__doc__, threads=None)
-    parser.add_argument("infer", type=Path, help="from race.py infer")
-    parser.add_argument("--count", type=Path, help="from count.py")
-    parser.add_argument("--train", type=Path, help="from race.py train")
-    default = Path(__file__).resolve().parent.parent / "docs" / "performance.svg"
-    parser.add_argument("--out", type=Path, default=default)
-    paths = vars(parser.parse_args())
-    tables = {job: json.loads(paths[job].read_text()) for job, *_ in PANELS if paths[job]}
-    panels = [panel for panel in PANELS if panel[0] in tables]
-    names = list(dict.fromkeys(name for table in tables.values() for name in table))
-
-    style = {"font.size": 9, "axes.titlesize": 9, "svg.fonttype": "none", "svg.hashsalt": "timlcy"}
-    matplotlib.rcParams.update(style)
-    figure = Figure((1 + 1.9 * len(panels), 1.2 + 0.3 * len(names)), layout="constrained")
-    all_axes = figure.subplots(1, len(panels), sharey=True)
-    for axes, (job, key, title) in zip(all_axes, panels):
-        draw(axes, title, names, {name: row["ratio"][key] for name, row in tables[job].items()})
-    all_axes[0].invert_yaxis()
-    figure.supxlabel("timlcy as a share of the other runtime; shorter is better", size=9)
-    figure.savefig(paths["out"], metadata={"Date": None})
+    main()

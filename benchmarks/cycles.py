@@ -11,10 +11,10 @@ import re
 from collections import Counter
 from functools import cache
 from math import ceil
-from pathlib import Path
 from typing import NamedTuple
 
-Code = tuple[str, ...]
+import traces
+from traces import Code
 
 # A mnemonic is of the first class that matches it.
 _CLASSES = [
@@ -192,25 +192,12 @@ def step_cycles(core: str, before: Code, after: Code, loops: bool) -> float:
     return max((times[-1] - times[len(before) * turns]) / turns, decoding)
 
 
-class Block(NamedTuple):
-    address: int
-    code: Code
-    times: int
-    cycles: float  # For all of those times.
-
-
-def blocks_in(trace: Path, core: str) -> list[Block]:
-    """Those that ran, by a trace from icount.c, the costliest first."""
-    blocks: dict[str, tuple[int, Code]] = {}
+def costs(trace: traces.Trace, core: str) -> list[traces.Cost]:
+    """One for each basic block that ran."""
     times: Counter[str] = Counter()
     cycles: Counter[str] = Counter()
-    for line in trace.read_text().splitlines():
-        kind, *fields = line.split("\t")
-        if kind == "block":
-            blocks[fields[0]] = int(fields[1]), tuple(fields[2:])
-        elif kind == "step":
-            before, after, count = fields
-            each = step_cycles(core, blocks[before][1], blocks[after][1], before == after)
-            times[after] += int(count)
-            cycles[after] += int(count) * each
-    return [Block(*blocks[key], times[key], total) for key, total in cycles.most_common()]
+    for before, after, count in trace.steps:
+        each = step_cycles(core, trace.blocks[before], trace.blocks[after], before == after)
+        times[after] += count
+        cycles[after] += count * each
+    return [traces.Cost(trace.blocks[block], times[block], cycles[block]) for block in times]

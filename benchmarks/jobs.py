@@ -24,6 +24,7 @@ TRAINING_BATCH = {"lenet": 64, "cifar10_quick": 100, "mobilenet_v2": 16, "resnet
 # Training compares the first two losses. Rounding moves MobileNetV2's by up to 6e-5;
 # a wrong gradient in batch normalisation or a depthwise layer, by 7e-4 and more.
 PREDICTION_TOLERANCE, TRAINING_TOLERANCE = 1e-3, 3e-4
+FLOAT16_TOLERANCE = 2e-2
 # Of the whole output's length. LiteRT's own sets of 8-bit kernels end up to 0.2 apart.
 FILE_TOLERANCE = 0.35
 
@@ -57,9 +58,23 @@ def prepare_file(path: Path) -> Path:
     high = 1 if first["dtype"] == np.float32 else 127
     x = np.random.default_rng(0).uniform(0, high, first["shape"]).astype(first["dtype"])
     scale, zero = last["quantization"]
-    answer = np.ravel(runners.tflite(folder, x, threads=1)()).astype(float)
+    answer = np.ravel(runners.litert(folder, x, threads=1)()).astype(float)
     np.save(folder / "input.npy", x)
     np.save(folder / "expected.npy", (answer - zero) * (scale or 1))
+    return folder
+
+
+def prepare_int8(name: str) -> Path:
+    """A network quantised for timlcy and for ncnn on its one input, with the answer in float."""
+    import ncnn_int8
+
+    source, folder = prepare(name), CACHE / "int8" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in ("input.npy", "expected.npy"):
+        shutil.copyfile(source / file, folder / file)
+    x = np.load(source / "input.npy")
+    timlcy.quantize(timlcy.load(source / "model.timlcy"), x).save(folder / "model.timlcy")
+    ncnn_int8.convert(source, x, folder)
     return folder
 
 
@@ -112,14 +127,15 @@ def _spawn(runtime: str, folder: Path, options: dict, seconds: float) -> dict:
     return {"start_ms": 1e3 * (figures.pop("first_answer_at") - started)} | figures
 
 
-def is_right(folder: Path) -> bool:
+def is_right(folder: Path, *, float16: bool = False) -> bool:
     """Whether the latest run in this folder gave the expected answers."""
     answers, expected = np.load(folder / "answers.npy"), np.load(folder / "expected.npy")
-    if folder.parent.name == "files":
+    if folder.parent.name in ("files", "int8"):
         distance = np.linalg.norm(answers - expected, axis=-1).max()
         return bool(distance <= FILE_TOLERANCE * np.linalg.norm(expected))
     training = folder.parent.name.startswith("train")
     tolerance = TRAINING_TOLERANCE if training else PREDICTION_TOLERANCE
+    tolerance = FLOAT16_TOLERANCE if float16 else tolerance
     expected = expected[-len(answers) :] if training else expected  # A count gives one loss.
     return bool(np.abs(answers - expected).max() <= tolerance * np.abs(expected).max())
 
@@ -130,6 +146,6 @@ def compete(folder: Path, entrants: dict[str, tuple[str, dict]], rounds: int) ->
     for _ in range(rounds):
         for label, (runtime, options) in entrants.items():
             lap = _spawn(runtime, folder, options, 0.5)
-            lap["right"] = runtime == "tflite" or is_right(folder)  # Its own is the expected one.
+            lap["right"] = runtime == "litert" or is_right(folder)  # It made the expected answer.
             best[label] = {key: min(value, best.get(label, lap)[key]) for key, value in lap.items()}
     return best

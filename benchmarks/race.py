@@ -24,7 +24,7 @@ import report
 PEERS = {
     "infer": {name: name for name in ("onnxruntime", "openvino", "ncnn")},
     "others": {"onnxruntime": "onnxruntime"},
-    "tflite": {"litert": "tflite"},
+    "tflite": {"litert": "litert"},
     "train": {"torch": "torch_training", "torch_nhwc": "torch_nhwc_training"},
 }
 REAL_MODELS = jobs.REAL_MODELS if jobs.REAL.is_dir() else []

@@ -14,11 +14,13 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 Call = Callable[[], object]
 RATE, MOMENTUM = 1e-3, 0.9
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports its use by default.
 figures: dict[str, float] = {}
 
 
@@ -55,13 +57,15 @@ def openvino(folder: Path, x: np.ndarray, threads: int) -> Call:
     return lambda: request.infer([x], share_inputs=True)[0]
 
 
-def ncnn(folder: Path, x: np.ndarray, threads: int) -> Call:
+def ncnn(folder: Path, x: np.ndarray, threads: int, *, float16: bool = False) -> Call:
+    """With `float16` it keeps its defaults, which use that type where the CPU has it."""
     import ncnn
 
     net = ncnn.Net()
     net.opt.num_threads = threads
-    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
-        setattr(net.opt, f"use_{option}", False)
+    if not float16:
+        for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+            setattr(net.opt, f"use_{option}", False)
     net.load_param(str(folder / "model.ncnn.param"))
     net.load_model(str(folder / "model.ncnn.bin"))
 
@@ -73,13 +77,27 @@ def ncnn(folder: Path, x: np.ndarray, threads: int) -> Call:
     return call
 
 
-def tflite(folder: Path, x: np.ndarray, threads: int) -> Call:
-    try:
-        from ai_edge_litert.interpreter import Interpreter
-    except ImportError:  # It has no 32-bit wheel.
-        from tflite_runtime.interpreter import Interpreter
+def litert(folder: Path, x: np.ndarray, threads: int) -> Call:
+    from ai_edge_litert.interpreter import Interpreter
 
-    net = Interpreter(str(folder / "model.tflite"), num_threads=threads)
+    return _interpreting(Interpreter(str(folder / "model.tflite"), num_threads=threads), x)
+
+
+def tflite_runtime(folder: Path, x: np.ndarray, threads: int) -> Call:
+    from tflite_runtime.interpreter import Interpreter
+
+    return _interpreting(Interpreter(str(folder / "model.tflite"), num_threads=threads), x)
+
+
+def xnnpack(folder: Path, x: np.ndarray, threads: int) -> Call:
+    """Always on one thread."""
+    from xnnpack_classifier import Classifier
+
+    net = Classifier(str(folder / "model.tflite"))
+    return lambda: net.predict(x)
+
+
+def _interpreting(net: Any, x: np.ndarray) -> Call:
     net.allocate_tensors()
     first, last = net.get_input_details()[0]["index"], net.get_output_details()[0]["index"]
 

@@ -17,6 +17,7 @@ def _prefer_installed_package():
 
 
 _prefer_installed_package()
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports its use by default.
 sys.path.append(str(ROOT / "tests" / "core"))  # Its references and networks serve every folder.
 
 

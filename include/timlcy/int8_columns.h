@@ -142,7 +142,7 @@ INLINE void walk_vector(const Slide* s, const int32_t* shifts, ptrdiff_t outputs
     else walk_on(&w, stride, 4, ends_outside);
 }
 
-/* A whole row of `outputs`. `before` and `after` count the columns outside the map at its two ends,
+/* A stretch of `outputs` in one row. `before` and `after` count the columns outside the map at its two ends,
    at most one each. */
 #define WALK_ALONG(stride)                                                                  \
     static __attribute__((noinline, unused)) void walk_##stride(                            \

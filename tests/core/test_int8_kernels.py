@@ -121,6 +121,8 @@ DEPTHWISE = {
     "5x5": (L.Conv(9, 5, pad=2, groups=9), (9, 6, 13)),
     "5x5 stride": (L.Conv(16, 5, 2, 2, groups=16), (16, 7, 21)),
     "dilated": (L.Conv(10, 3, pad=2, groups=10, dilation=2), (10, 5, 6)),
+    "3x3 in strips": (L.Conv(256, 3, pad=1, groups=256), (256, 2, 18)),
+    "3x3 stride in strips": (L.Conv(256, 3, 2, 1, groups=256), (256, 2, 19)),
     "dilated rows": (L.Conv(16, 3, (3, 1), 1, groups=16, dilation=(2, 1)), (16, 9, 6)),
     "oblong": (L.Conv(3, (2, 4), (2, 3), 1, groups=3), (3, 5, 9)),
 }

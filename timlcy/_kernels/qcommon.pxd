@@ -67,7 +67,7 @@ cdef inline void store_rescaled(int8_t* y, qvec sums, const Rescale* r, Int coun
 
 
 cdef enum:
-    HEADER = 16  # Words before a table's rows. The first three say what the weights turned out to be.
+    HEADER = 16  # Words before a table's rows. The first three are flags about the weights.
 
 
 cdef struct Channels:

@@ -181,7 +181,7 @@ cdef class Convolve(Step):
         """Stores the tile's sums and then finishes them, for what it cannot do in its registers."""
         cdef int32_t[MOST_ROWS * QPANEL] sums
         cdef int32_t[MOST_ROWS] totals
-        cdef Int panel, channel, row, c
+        cdef Int panel, channel, c
         if self.channels.offsets:
             self.add_up_rows(totals, &p, 1)
         p.sums = sums

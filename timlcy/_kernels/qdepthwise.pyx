@@ -5,7 +5,8 @@ from cython.parallel cimport prange
 from libc.stdint cimport int8_t, int16_t, int32_t
 
 from timlcy._kernels.common cimport (
-    Int, Place, Span, Window, Work, as_window, ceiling, divide, move_on, place_of, take, team,
+    Int, Place, Span, Window, Work, as_window, ceiling, divide, even_block, move_on, place_of, take,
+    team,
 )
 from timlcy._kernels.executor cimport Run, Step
 from timlcy._kernels.qcommon cimport (
@@ -45,6 +46,9 @@ cdef extern from "timlcy/int8_columns.h" nogil:
     void walk_1(const Slide* row, const int32_t* shifts, Py_ssize_t outputs)
     void walk_2(const Slide* row, const int32_t* shifts, Py_ssize_t outputs)
 
+cdef enum:
+    STRIP_BYTES = 16384  # Half of the smallest first-level cache.
+
 
 @cython.final
 cdef class Convolve(Step):
@@ -62,6 +66,7 @@ cdef class Convolve(Step):
     cdef const int16_t* weights
     cdef bint slides, by_columns
     cdef Int right  # The columns beyond the map that the last window reads.
+    cdef Int strip  # The outputs of a row that are computed by columns at a time.
     cdef int8_t[QLANES] zeros
 
     def __init__(self, x, y, weights, table, window, zero, bounds, by_columns):
@@ -80,6 +85,11 @@ cdef class Convolve(Step):
         if by_columns and not (regular and window.size == (3, 3)):
             raise ValueError(f"{window} cannot be computed by columns")
         self.slides = regular and window.size in ((3, 3), (5, 5)) and self.y.columns >= 4
+        # Each vector of channels reads the strip's cache lines again, so they must stay in the
+        # first cache. A stride with a large power of two leaves most of its sets unused.
+        pixel = max(min(self.x.pixel, 64), self.x.pixel & -self.x.pixel, 1)
+        fitting = STRIP_BYTES // (pixel * (3 * w.column_stride + 1))
+        self.strip = even_block(self.y.columns, max(fitting & ~3, 8), 4)
 
     cdef void run(self, const Run* run) noexcept nogil:
         cdef Int lines = run.samples * self.y.images * self.y.rows
@@ -117,16 +127,28 @@ cdef class Convolve(Step):
             else:
                 s.rows[tap] = Source(s.zeros, 0, 0)
         if self.by_columns:
-            s.after = self.right
-            (walk_1 if w.column_stride == 1 else walk_2)(
-                &s, self.table.shifts if has_shifts(&self.table) else NULL, self.y.columns
-            )
+            self.walk_in_strips(&s)
             return
         s.after = 3 * w.column_stride + w.columns - w.left - self.x.columns
         if w.columns == 3:
             (slide_3_1 if w.column_stride == 1 else slide_3_2)(&s, self.y.columns)
         else:
             (slide_5_1 if w.column_stride == 1 else slide_5_2)(&s, self.y.columns)
+
+    cdef inline void walk_in_strips(self, Slide* s) noexcept nogil:
+        cdef Int tap, count, left = self.y.columns, stride = self.window.column_stride
+        cdef const int32_t* shifts = self.table.shifts if has_shifts(&self.table) else NULL
+        while True:
+            count = min(left, self.strip)
+            left -= count
+            s.after = 0 if left else self.right
+            (walk_1 if stride == 1 else walk_2)(s, shifts, count)
+            if not left:
+                return
+            s.before = 0
+            s.y += count * s.y_pixel
+            for tap in range(3):
+                s.rows[tap].data += count * stride * s.rows[tap].pixel
 
     cdef void pixel_by_pixel(self, Place place) noexcept nogil:
         cdef Window w = self.window

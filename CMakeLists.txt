@@ -70,6 +70,10 @@ function(cythonize name)
   add_custom_target(${name}_source DEPENDS ${name}.c)
 endfunction()
 
+add_library(one_thread STATIC include/one_thread.c)
+set_target_properties(one_thread PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+target_link_options(one_thread INTERFACE LINKER:--wrap=GOMP_parallel)
+
 # Compiles a module's C into timlcy/_kernels/<folder>, with the flags that follow.
 function(add_module target name folder)
   if(SKBUILD_SABI_VERSION)
@@ -84,7 +88,7 @@ function(add_module target name folder)
     set_target_properties(${target} PROPERTIES SUFFIX .abi3.so)
   endif()
   target_include_directories(${target} PRIVATE include)
-  target_link_libraries(${target} PRIVATE OpenMP::OpenMP_C m)
+  target_link_libraries(${target} PRIVATE one_thread OpenMP::OpenMP_C m)
   # Contraction is off so that a loop's body and its tail round alike, wherever threads split it.
   target_compile_options(${target} PRIVATE -O3 -ffp-contract=off -fno-math-errno
                          --param=max-completely-peeled-insns=2000

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -27,12 +27,21 @@ if TYPE_CHECKING:
     from timlcy._kernels.executor import Program, Step
 
 
+class CheckedCall(NamedTuple):
+    """A prediction of one sample that passed the session's checks, and its arrays in the pool."""
+
+    state: tuple[object, ...]  # All on which those checks depend.
+    input: Array
+    outputs: list[Array]
+
+
 class Engine:
     """Predicts. It has no memory until `get_ready`, which must precede every run."""
 
     def __init__(self, plan: Plan, store: Store, machine: Machine) -> None:
         self.plan, self._store, self._machine = plan, store, machine
         self.is_allocated = False
+        self.last_call: CheckedCall | None = None
 
     def _persistent(self) -> list[Persistent]:
         """A level 1 plan names more than predicting needs."""

@@ -16,7 +16,7 @@ from timlcy._planning import planner
 from timlcy._planning.plan import LimitTooLowError, Plan
 from timlcy._planning.report import Memory, layer_memory
 from timlcy._runtime.allocation import explaining_no_memory
-from timlcy._runtime.engine import Engine
+from timlcy._runtime.engine import CheckedCall, Engine
 from timlcy._runtime.packed_weights import is_adoptable
 from timlcy._storage.sources import Source
 from timlcy._support import checks
@@ -284,7 +284,26 @@ class Session:
 
     @explaining_no_memory("predicting")
     def predict_array(self, x: ArrayLike) -> list[Floats]:
-        return self.predict(*self.filling_from(x))
+        """Each output, as a new array. A sample like the last skips the checks that it passed.
+
+        They would add a tenth to a small network's time.
+        """
+        if type(x) is not np.ndarray:
+            return self.predict(*self.filling_from(x))
+        store = self.model.store
+        with store.lock:
+            engine, state = self._engine, (x.shape, x.dtype, store.version, store.untrained)
+            if (last := engine.last_call) and last.state == state and not self._asides:
+                last.input[...] = x
+                engine.predictor.run(1, _kernels.usable(self.settings.threads))
+                self._last_samples = 1
+                return list(map(np.ndarray.copy, last.outputs))
+            outputs, integers = self.predict(*self.filling_from(x)), self.model.input._integers
+            # Numbers of another type than the input's integers are checked one by one.
+            if self.samples_in(len(x)) == 1 and (not integers or x.dtype == integers):
+                views = [self._joined(y[:1]) for y in engine.outputs]
+                engine.last_call = CheckedCall(state, engine.input[0], views)
+            return outputs
 
     def _samples_to_predict(self, count: int) -> int:
         if self.model.untrained:

@@ -71,6 +71,7 @@ def read(tree: Tree, paths: list[str], asked: Annotation | None, has_names: bool
         for entry in entries:
             merged.setdefault((entry.name, entry.split), {}).update(dict.fromkeys(entry.annotation))
         entries = [e._replace(annotation=tuple(merged[e.name, e.split])) for e in entries]
+    del tables, largest  # Their rows take as much memory as the search for the images does.
     export.samples = located(tree, entries)
     return export
 

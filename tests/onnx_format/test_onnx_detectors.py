@@ -14,7 +14,7 @@ from timlcy import _cli
 from timlcy._model.detectors import attach
 from timlcy._model.detectors.box_format import BoxFormat, Columns, Level, Suppression
 from timlcy._model.detectors.layouts.embedded import described
-from timlcy._tasks.boxes.decoding import kernels
+from timlcy._tasks.boxes.decoding import reader_for
 
 Image = pytest.importorskip("PIL.Image")
 SIZE, STRIDES = (64, 96), (8, 16, 32)
@@ -201,29 +201,58 @@ def test_outputs_that_are_not_numbers_are_refused(tmp_path):
         timlcy.load(giving(tmp_path, y), detector="yolov8").detect(FRAME)
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 61])
-@pytest.mark.arm
-def test_the_kernels(isa, count):
+def read(form, outputs, score=0.25, overlap=0.2):
+    classes, scores, boxes, _ = reader_for(form).read(outputs, 1, score, overlap).arrays()
+    return list(zip(classes.tolist(), scores.tolist(), (boxes * (SIZE[::-1] * 2)).tolist()))
+
+
+@pytest.mark.parametrize("count", [1, 2, 67])
+@pytest.mark.parametrize("cells_last, logits", [(False, False), (False, True), (True, True)])
+@pytest.mark.parametrize("every_class", [False, True])
+def test_the_kernel_thresholds_decodes_and_suppresses(isa, count, cells_last, logits, every_class):
     random = np.random.default_rng(count)
-    boxes = np.float32([about(*box) for box in decoded(random, count)]).reshape(-1, 4)
-    groups, kept = random.integers(2, size=count, dtype=np.int32), np.empty(count, np.int32)
-    rows = suppressed([[g, 1, *box] for g, box in zip(groups, boxes)], 0, 0.2)
-    assert boxes[kept[: kernels().suppress(boxes, groups, 0.2, kept)]].tolist() == [
-        r[2:] for r in rows
+    boxes, chances = decoded(random, count), np.float32(random.uniform(0.02, 0.98, (count, 20)))
+    table = np.hstack([boxes, np.log(chances / (1 - chances)) if logits else chances])
+    outputs = [np.stack([0 * y, y]) for y in [table.T if cells_last else table]]
+    whole = Columns(0, count, 24, cells_last)
+    level = Level(whole.part(5), whole.part(0, 4), whole.part(4, 5))
+    rules = Suppression(candidates=25, every_class=every_class)
+    form = BoxFormat([level], "centres", SIZE, logits=logits, suppression=rules)
+    scores = chances[:, 1:] * chances[:, :1]
+    rows = [
+        [k, its[k], *about(*box)]
+        for box, its in zip(boxes, scores)
+        for k in (range(19) if every_class else [its.argmax()])
     ]
+    best = sorted(rows, key=lambda row: -row[1])[:25]
+    assert_same_boxes(read(form, outputs), suppressed(best, 0.25, 0.2))
 
-    weights, moved = np.float32(random.random(count)), boxes.copy()
-    kernels().vote(moved, groups, boxes, groups, weights, 0.2)
-    for box, group, ours in list(zip(boxes, groups, moved))[:9]:
-        alike = (groups == group) & [iou(box, other) > 0.2 for other in boxes]
-        np.testing.assert_allclose(ours, np.average(boxes[alike], 0, weights[alike]), 1e-5, 1e-5)
 
-    scores, sure = np.float32(random.normal(-2, 2, (count, 5))), np.float32(random.random(count))
-    for layout in (scores, np.asfortranarray(scores)):
-        largest = np.empty(count, np.float32)
-        kernels().best_classes(layout, sure, 0.3, largest, kept)
-        np.testing.assert_array_equal(largest, np.where(sure >= 0.3, scores.max(1), -np.inf))
-        np.testing.assert_array_equal(kept[sure >= 0.3], scores.argmax(1)[sure >= 0.3])
+def test_a_kept_box_moves_to_the_mean_of_those_like_it(isa):
+    random = np.random.default_rng(0)
+    boxes = np.float32([about(*box) for box in decoded(random, 150)])
+    scores = sparse_scores(random, 150)
+    level = Level(Columns(1, 150, 1), Columns(0, 150, 4))
+    form = BoxFormat([level], "corners", SIZE, suppression=Suppression(votes=True))
+    moved = []
+    for label, score, *box in suppressed([[0, s, *b] for s, b in zip(scores, boxes)], 0.25, 0.2):
+        alike = (scores >= 0.01) & [iou(box, other) > 0.45 for other in boxes]
+        moved.append([label, score, *np.average(boxes[alike], 0, scores[alike] ** 3)])
+    outputs = [np.stack([y, y]) for y in (boxes, scores)]
+    assert_same_boxes(read(form, outputs), suppressed(moved, 0.25, 0.2))
+
+
+def test_a_record_that_does_not_fit_its_columns_is_refused():
+    level = Level(Columns(1, 9, 3), Columns(0, 9, 4))
+    form = BoxFormat([level], "corners", SIZE)
+    for damaged in (
+        form._replace(coding="offsets"),  # It has no anchors.
+        form._replace(class_count=2),
+        form._replace(levels=[level._replace(boxes=Columns(0, 8, 4))]),
+        form._replace(levels=[level._replace(boxes=Columns(0, 9, 4).part(1))]),
+    ):
+        with pytest.raises(timlcy.Error, match="record of its boxes is damaged"):
+            reader_for(damaged)
 
 
 def test_predict_prints_lists_and_draws(tmp_path, capsys):

@@ -2,6 +2,7 @@
 
 import csv
 import struct
+import zipfile
 
 import pytest
 from support import real
@@ -50,3 +51,17 @@ def test_uint8_takes_the_pixels_whatever_its_metadata_says(tmp_path):
     usual, automl = (timlcy.load(p) for p in (path, tmp_path / "automl.tflite"))
     assert automl._model.scaling_basis == "type"
     assert (automl.preprocess(photo) == usual.preprocess(photo)).all()
+
+
+def test_the_usual_label_files_of_a_detector_name_alike(tmp_path):
+    path = real("quantized/tflite/ssd_mobilenet_v1_uint8.tflite")
+    with zipfile.ZipFile(path) as packed:
+        names = packed.read(packed.namelist()[0]).decode().splitlines()[-90:]
+    numbered = [(k, name) for k, name in enumerate(names) if name != "???"]
+    for lines in (
+        ["???", *names],
+        [f"{k}  {name}" for k, name in numbered],
+        [f"{k + 1},{name}" for k, name in numbered],
+    ):
+        (tmp_path / "labels.txt").write_text("\n".join(lines))
+        assert timlcy.load(path, classes=tmp_path / "labels.txt").classes == names

@@ -108,9 +108,13 @@ def add_classes(parser: ArgumentParser) -> None:
     parser.add_argument("--classes", metavar="FILE", help="the names of the classes, one a line")
 
 
-def add_data(parser: ArgumentParser, what: str = "labelled images: a folder, list or .npz") -> None:
+def add_data(
+    parser: ArgumentParser,
+    what: str = "labelled images: a folder, list or .npz",
+    required: bool = True,
+) -> None:
     add = parser.add_argument
-    add("--data", required=True, metavar="DIR", help=what)
+    add("--data", required=required, metavar="DIR", help=what)
     add("--ignore-label", type=int, metavar="N", help="the label of what has no class")
     add_classes(parser)
 

@@ -31,7 +31,7 @@ BASES = {
     "pixel_arrays": "as it was trained",
     "unit_arrays": "divided by 255, as it was trained on values of 0 to 1",
     "other_arrays": "not known, as it was trained on values that are not pixels",
-    "unknown": "not known, as the file does not show it",
+    "unknown": "not known, as the file does not show it; --data DIR finds it",
 }
 # These are read off the graph. Options replace them whole, and arrays of floats are not scaled.
 INFERRED = ("graph", "range", "unit_arrays")
@@ -73,6 +73,10 @@ _BY_RANGE = (RAW, UNIT, TF, TORCH, CAFFE, Recipe((128,), (1,)), Recipe((127.5,),
 _MOST_MISSING, _MOST_BEYOND = 0.2, 0.02
 _LARGEST_NORMALISED = 16  # Normalised values stay below this, and pixels reach above it.
 _LARGEST_UNIT = 1.5  # Augmentation may brighten values of 0 to 1.
+
+
+def is_unknown(model: Model) -> bool:
+    return model.scaling_basis in ("unknown", "other_arrays")
 
 
 def require_known(model: Model) -> None:

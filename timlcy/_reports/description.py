@@ -83,6 +83,7 @@ def _facts(model: Model) -> dict[str, Any]:
         "parameters": sum(counts.values()),
         "trained": not model.untrained,
         "preprocessing": model.preprocessing | scaling,
+        "scaling_basis": model.scaling_basis,
         "task": model.task,
         "classes": model.classes,
         "ignore_label": model.ignore_label,

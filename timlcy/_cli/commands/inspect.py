@@ -13,6 +13,7 @@ SUMMARY = "Show a model's layers, and the memory that it needs at each level."
 USAGE = "MODEL [options]"
 EXAMPLES = """\
   timlcy inspect mine.timlcy
+  timlcy inspect model.tflite --data labelled_photos
   timlcy inspect resnet18.onnx --level 1 --batch-size 16
   timlcy inspect mobilenet_v2 --memory-limit 16MiB --plot pool.png"""
 _LEVELS = {1: "train with Adam", 2: "read every map", 3: "predict"}
@@ -25,6 +26,7 @@ def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--level", type=int, choices=(1, 2, 3), help="show this level's memory layer by layer")
     add("--plot", metavar="FILE", help="draw the pool of --level, or else of level 3")
+    shared.add_data(parser, "labelled photos, on which to find the preprocessing", required=False)
     shared.add_json(parser)
 
 
@@ -39,15 +41,44 @@ def run(options: Namespace) -> None:
     settings = {"batch_size": options.batch_size} | load_options.resources(options)
     net = description.planned(model, options.level or 3, **settings)
     report = description.describe(model, {net.level: net}, **settings)
+    if options.data is not None:
+        report["recipes"] = _recipes(options)
     if options.json:
         print_json(report)
     else:
         _print(report, str(net.memory) if options.level else None)
+        if options.data is not None:
+            _print_recipes(report["recipes"])
     if options.plot is not None:
         description.plot_pool(net, options.plot)
 
 
+def _recipes(options: Namespace) -> dict[str, Any]:
+    from timlcy._cli import load_options
+    from timlcy._reports import recipes
+
+    model = load_options.read_model(options, options.input_shape, classes=options.classes)
+    data = load_options.data(options, model.ignore_label)
+    return recipes.compare(model, data, **load_options.resources(options))
+
+
+def _print_recipes(found: dict[str, Any]) -> None:
+    rows = [(s["options"], f"{s['accuracy']:.3f}", f"{s['loss']:.4g}") for s in found["scores"]]
+    print(
+        "\n" + table([(f"on {found['count']} photos", "accuracy", "loss"), *rows], "<>>"),
+        end="\n\n",
+    )
+    if found["background_first"]:
+        print("The model's class 0 is a background, which the data's labels do not count.")
+    if found["best"]:
+        print(f"Best: {found['best']}")
+    else:
+        print("No recipe does better than chance. Check that the labels are the model's classes.")
+
+
 def _print(report: dict[str, Any], by_layer: str | None) -> None:
+    from timlcy._model.pixels import BASES
+
     rows = [("layer", "kind", "type", "output", "parameters")]
     for layer in report["layers"]:
         count = f"{layer['parameters']:,}" if layer["parameters"] else ""
@@ -65,6 +96,7 @@ def _print(report: dict[str, Any], by_layer: str | None) -> None:
         "task": report["task"],
         "parameters": f"{report['parameters']:,}" + ("" if report["trained"] else ", not trained"),
         "preprocessing": "; ".join(steps) or "none recorded",
+        "pixels' scale": BASES[report["scaling_basis"]] or None,
         "classes": classes and f"{len(classes)}: {listed([name[:20] for name in classes], 5)}",
         "ignored label": report["ignore_label"],
         "taught images": report["taught_images"],

@@ -91,6 +91,10 @@ def follow_boxes(outputs: Outputs, boxes: Columns, others: Columns) -> Array:
 
 def is_likely(form: BoxFormat, outputs: Outputs) -> bool:
     """Whether the blank boxes are those of a detector's cells, and not just of the right shape."""
+    if all(level.boxes.cells in outputs.strides for level in form.levels) and form.coding != "pose":
+        strides = {s for level in form.levels for s in outputs.strides[level.boxes.cells]}
+        if max(strides) != min(strides) * 2 ** (len(strides) - 1):
+            return False  # No pyramid leaves a stride out.
     if form.coding == "bins":
         bins = outputs.blank(form.levels[0].boxes)
         count = bins.shape[1] // 4

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from timlcy._model.detectors.file_outputs import POST_PROCESSED, ROWS, best_rows
-from timlcy._tasks.boxes.decoding import Found, boxes_of, nms
+from timlcy._tasks.boxes.decoding import reader_for
+from timlcy._tasks.decoder import not_finite_error
 
 if TYPE_CHECKING:
     from timlcy._model.detectors.box_format import BoxFormat
@@ -33,28 +34,23 @@ def _post_processed(
     images, rows = len(outputs[0]), wanted.row_count(form)
     boxes, count = np.zeros((images, rows, 4), np.float32), np.zeros(images, np.float32)
     classes, scores = np.zeros((2, images, rows), np.float32)
+    (level,), rules, each = form.levels, form.suppression, wanted.classes_of_a_box
+    # The operator takes the scores as they are, even if negative, and compares all candidates.
+    rules = rules._replace(candidates=level.scores.cells * level.scores.length)
+    reader = reader_for(form._replace(logits=False, suppression=rules))
     for image in range(images):
-        found, count[image] = _found(form, wanted.classes_of_a_box, outputs, image)
-        filled = image, slice(len(found.scores))
-        classes[filled], scores[filled] = found.classes, found.scores
-        boxes[filled] = found.boxes[:, [1, 0, 3, 2]]
+        if (found := reader.read(outputs, image, -np.inf, 1)) is None:
+            raise not_finite_error()
+        labels, values, corners, cells = found.arrays()
+        count[image] = len(cells)
+        if each > 1 and not rules.every_class:  # Each of a box's best classes takes a row.
+            table = level.scores.of(outputs, image)[cells]
+            labels = np.argsort(-table, kind="stable")[:, :each]
+            values, corners = (
+                np.take_along_axis(table, labels, 1),
+                corners.repeat(labels.shape[1], 0),
+            )
+        filled = image, slice(len(corners))
+        classes[filled], scores[filled] = labels.ravel(), values.ravel()
+        boxes[filled] = corners[:, [1, 0, 3, 2]]
     return dict(zip(POST_PROCESSED, (boxes, classes, scores, count)))
-
-
-def _found(form: BoxFormat, each: int, outputs: list[Floats], image: int) -> tuple[Found, int]:
-    """The rows, and how many boxes they are. Scores are taken as they are, even if negative."""
-    (level,), rules = form.levels, form.suppression
-    table, least = level.scores.of(outputs, image), np.float32(rules.score)
-    if rules.every_class:
-        classes, cells = np.nonzero((table >= least).T)  # Among equals, the lower class is first.
-    else:
-        cells = np.flatnonzero(table.max(1) >= least)
-        classes = table.argmax(1)[cells]
-    boxes = boxes_of(form, level, outputs, image, cells)
-    found = Found(classes.astype(np.int32), table[cells, classes], boxes)
-    kept = nms(found, rules._replace(candidates=len(cells)), 1)
-    if rules.every_class or each == 1:
-        return found.picked(kept), len(kept)
-    best = np.argsort(-table[cells[kept]], kind="stable")[:, :each]
-    scores = np.take_along_axis(table[cells[kept]], best, 1)
-    return Found(best.ravel(), scores.ravel(), boxes[kept].repeat(best.shape[1], 0)), len(kept)

@@ -1,20 +1,18 @@
-"""Decodes the keypoints of the boxes that were kept, and draws them."""
+"""Draws a box's keypoints."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from timlcy._tasks.boxes.decoding import SURE_POINT, rows_of, sigmoid
+from timlcy._tasks.boxes.decoding import kernels
 
 if TYPE_CHECKING:
     from PIL.ImageDraw import ImageDraw
 
-    from timlcy._model.detectors.box_format import BoxFormat
-    from timlcy._support.types import Array, Floats
+    from timlcy._support.types import Array
     from timlcy._tasks.drawing import Colour
 
 # COCO's 17 joints are the nose, and then the left and the right eye, ear, shoulder, elbow, wrist,
@@ -27,26 +25,13 @@ _SKELETON = {
 }
 
 
-def keypoints_of(form: BoxFormat, outputs: Sequence[Floats], image: int, cells: Array) -> Floats:
-    """(cells, points, 3): x and y as shares of the input, and a score."""
-    assert form.points
-    width, gain, shift = form.points
-    numbers = rows_of([level.points for level in form.levels], outputs, image, cells)
-    numbers = numbers.reshape(len(cells), form.point_count, width)
-    positions: Array = numbers[..., 1::-1] if form.y_first else numbers[..., :2]
-    if gain is not None:
-        anchors = rows_of([level.anchors for level in form.levels], outputs, image, cells)[:, None]
-        positions = anchors[..., :2] + (positions * gain + shift) * anchors[..., 2:]
-    points = np.ones((*numbers.shape[:2], 3), np.float32)
-    points[..., :2] = positions if form.normalised_points else positions / form.size[::-1]
-    if width == 3:
-        points[..., 2] = sigmoid(numbers[..., 2]) if form.point_logits else numbers[..., 2]
-    return points
+def are_sure(points: Array) -> Array:
+    return np.asarray(points[:, 2] >= np.float32(kernels("box_decoding").SURE_POINT))
 
 
 def draw_keypoints(pen: ImageDraw, points: Array, colour: Colour, zoom: int) -> None:
     """Draw the sure points, and a skeleton if they are the usual 17 joints."""
-    places, sure = [(x, y) for x, y, _ in points.tolist()], points[:, 2] >= SURE_POINT
+    places, sure = [(x, y) for x, y, _ in points.tolist()], are_sure(points)
     for side, lines in _SKELETON.items() if len(points) == _JOINTS else ():
         for a, b in (bone for line in lines for bone in pairwise(line)):
             if sure[a] and sure[b]:

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
-
-from timlcy._tasks.boxes.decoding import rows_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
     from timlcy._data.images.inputs import Picture
     from timlcy._data.images.preprocessing import Box, Size
-    from timlcy._model.detectors.box_format import BoxFormat
     from timlcy._support.types import Array, Floats
     from timlcy._tasks.drawing import Colour
 
@@ -26,14 +23,12 @@ _OPACITY = 110  # Of 255.
 class Mask:
     """The pixels of a box where a weighted sum of the prototypes is above 0."""
 
-    def __init__(self, maps: Floats, weights: Floats, box: Array, region: Box, size: Size) -> None:
-        """`maps` is (rows, columns, prototypes), and covers `region` of a picture of this `size`.
-
-        The region and the box are shares of the picture.
-        """
-        self._size = size
-        self._rows = _Axis(box[1], box[3], region[1], region[3], maps.shape[0])
-        self._columns = _Axis(box[0], box[2], region[0], region[2], maps.shape[1])
+    def __init__(self, maps: Floats, weights: Floats, box: Box, picture: Picture) -> None:
+        """`maps` is (rows, columns, prototypes), and `box` is in the picture's pixels."""
+        self._size = rows, columns = picture.size
+        left, top, right, bottom = picture.region
+        self._rows = _Axis(box[1] / rows, box[3] / rows, top, bottom, maps.shape[0])
+        self._columns = _Axis(box[0] / columns, box[2] / columns, left, right, maps.shape[1])
         patch = np.einsum("yxk,k->yx", maps[self._rows.cells, self._columns.cells], weights)
         self._patch = patch.clip(-1e4, 1e4).astype(np.float16)
 
@@ -86,18 +81,3 @@ class _Axis:
         places = (self._place(middles) - self.cells.start).clip(0, last)
         before = places.astype(np.intp)
         return first, before, np.minimum(before + 1, last), (places - before).astype(np.float32)
-
-
-def masks_of(
-    form: BoxFormat,
-    outputs: Sequence[Floats],
-    image: int,
-    cells: Array,
-    boxes: Array,
-    picture: Picture,
-) -> list[Mask]:
-    """A mask for each of these cells, whose boxes are shares of the picture."""
-    assert form.prototypes
-    maps = form.prototypes.maps.of(outputs, image).reshape(*form.prototypes.size, -1)
-    weights = rows_of([level.mask_weights for level in form.levels], outputs, image, cells)
-    return [Mask(maps, its, box, picture.region, picture.size) for its, box in zip(weights, boxes)]

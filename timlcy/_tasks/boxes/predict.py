@@ -12,10 +12,10 @@ from timlcy._support.errors import UnsupportedError
 from timlcy._support.text_table import table
 from timlcy._tasks import drawing
 from timlcy._tasks.boxes.agreement import box_agreement
-from timlcy._tasks.boxes.decoding import SURE_POINT, Found, decode
+from timlcy._tasks.boxes.decoding import Found, decode
 from timlcy._tasks.boxes.file_outputs import as_in_file
-from timlcy._tasks.boxes.keypoints import draw_keypoints, keypoints_of
-from timlcy._tasks.boxes.masks import Mask, masks_of
+from timlcy._tasks.boxes.keypoints import are_sure, draw_keypoints
+from timlcy._tasks.boxes.masks import Mask
 from timlcy._tasks.decoder import OVERLAP, SCORE, Agreement, Decoder, Pairs
 from timlcy._tasks.result import DRAWN_SIDE, Label, OutputFile, Result, label_text
 
@@ -100,7 +100,7 @@ class BoxesResult(Result):
 def _cells_of_text(found: Detection) -> tuple[str, ...]:
     more = f"{found.small_mask.area()} pixels" if found.small_mask else ""
     if (points := found.keypoints) is not None:
-        more = f"{(points[:, 2] >= SURE_POINT).sum()} of {len(points)} keypoints"
+        more = f"{are_sure(points).sum()} of {len(points)} keypoints"
     edges = (f"{edge:.0f}" for edge in found.box)
     return "", f"{found.score:6.1%}", label_text(found.label), *edges, more
 
@@ -124,7 +124,7 @@ class BoxesDecoder(Decoder):
 
     def found(self, outputs: list[Floats], image: int, score: float, overlap: float) -> Found:
         """The boxes of one image of a batch, as shares of the network's input."""
-        return decode(self.detector.format, outputs, image, score, overlap)
+        return Found(*decode(self.detector, outputs, image, score, overlap).arrays()[:3])
 
     def results(
         self, outputs: list[Floats], pictures: Sequence[Picture], options: Options
@@ -136,28 +136,18 @@ class BoxesDecoder(Decoder):
     ) -> BoxesResult:
         """Move what was found from the input to the picture, and drop what lies outside that."""
         form, names = self.detector.format, self.model.classes or []
-        found = self.found(outputs, image, options.score, options.overlap)
-        left, top, right, bottom = picture.region
-        start, extent = np.array([left, top]), np.array([right - left, bottom - top])
-        corners = (found.boxes.reshape(-1, 2, 2) * extent + start).clip(0, 1)
-        inside = (corners[:, 1] > corners[:, 0]).all(1)
-        found, shares = found.picked(inside), corners[inside].reshape(-1, 4)
-        classes, edges = found.classes.tolist(), (shares * (picture.size[::-1] * 2)).tolist()
-        boxes = [
-            Detection(names[number] if number < len(names) else number, score, tuple(box))
-            for number, score, box in zip(classes, found.scores.tolist(), edges)
-        ]
-        assert found.cells is not None
+        found = decode(self.detector, outputs, image, options.score, options.overlap)
+        rows = found.in_picture(picture.region, picture.size)
+        boxes = [Detection(names[k] if k < len(names) else k, score, box) for k, score, box in rows]
         if boxes and form.points:
-            points = keypoints_of(form, outputs, image, found.cells)
-            points[..., :2] = (points[..., :2] * extent + start) * picture.size[::-1]
-            for detection, its in zip(boxes, points):
-                detection.keypoints = its
+            points = found.keypoints(picture.region, picture.size)
+            for row, detection in enumerate(boxes):
+                detection.keypoints = points[row]
         if boxes and form.prototypes:
-            masks = masks_of(form, outputs, image, found.cells, shares, picture)
-            for detection, mask in zip(boxes, masks):
-                detection.small_mask = mask
-        return BoxesResult(picture, boxes, classes, options.score)
+            maps = form.prototypes.maps.of(outputs, image).reshape(*form.prototypes.size, -1)
+            for detection, weights in zip(boxes, found.mask_weights()):
+                detection.small_mask = Mask(maps, weights, detection.box, picture)
+        return BoxesResult(picture, boxes, [row[0] for row in rows], options.score)
 
     def answers(self, outputs: list[Floats]) -> Array:
         found = self.found(outputs, 0, SCORE, OVERLAP)

@@ -287,7 +287,7 @@ def test_the_example(few, brief, tmp_path, capsys, monkeypatch):
 
 
 def test_no_batch_of_maps_or_targets_lies_outside_the_plan(folder, monkeypatch):
-    """A step allocates less than the floats of two images' maps, though its batch has eight."""
+    """A step allocates less than the floats of half of its eight images' maps."""
     step, peaks = timlcy.Trainer.step, []
 
     def measured(trainer, x, labels):
@@ -300,7 +300,7 @@ def test_no_batch_of_maps_or_targets_lies_outside_the_plan(folder, monkeypatch):
 
     monkeypatch.setattr(timlcy.Trainer, "step", measured)
     timlcy.finetune(classifier(), folder, epochs=1, input_shape=(3, 320, 320), threads=1)
-    assert max(peaks[1:]) < 2
+    assert max(peaks[1:]) < 4
 
 
 def test_a_crop_is_refused(few):

@@ -248,12 +248,21 @@ def label_studio_yolo(root, some):
     dump(root / "notes.json", {"categories": [{"id": 0, "name": "blue"}], "info": {}})
 
 
+def cvat_kitti(root, some):
+    for s in some:
+        draw(root / s.part / f"image_2/{s.name}.png", s)
+        lines = (
+            f"{NAMES[k]} 0.0 0 -1 {a} {b} {c} {d}{' -1' * 7} 1.0\n" for k, a, b, c, d in s.boxes
+        )
+        write(root / s.part / f"label_2/{s.name}.txt", "".join(lines))
+
+
 def converted_from_voc(root, some):
     voc(ultralytics(root, some), some)
 
 
 IN_SPLITS = [roboflow_create_ml, roboflow_csv, roboflow_retinanet, roboflow_keras, edge_impulse]
-IN_SPLITS += [cvat_project, cvat_yolo, converted_from_voc]
+IN_SPLITS += [cvat_project, cvat_yolo, cvat_kitti, converted_from_voc]
 UNSPLIT = [labelme, labelme_voc, label_img_create_ml, label_img_mixed, cvat_coco]
 UNSPLIT += [label_studio_json, label_studio_json_min, label_studio_csv, label_studio_yolo]
 
@@ -408,7 +417,8 @@ def test_names_may_differ_in_case_or_unicode_form(tmp_path, caplog):
         ("boxes.csv", "file,xmin,ymin,xmax,ymax\na.png,1,1,9,9\n", "seems to hold boxes"),
         ("boxes.csv", "file,label,x,y,width,height\na.png,cat,1,1,9,9\n", "seems to hold boxes"),
         ("boxes.csv", "label,bbox_x,bbox_y,image\ncat,1,1,a.png\n", "seems to hold boxes"),
-        ("a.txt", "Car 0.0 0 0.0 4 2 14 10\n", "expected a box"),
+        ("a.txt", "4 2 14 2 14 10 4 10 car 0\n", "expected a box"),
+        ("gt/gt.txt", "1,-1,4,2,10,8,1,2,1.0\n", "format that is not read"),
         (
             "annotations.xml",
             '<!DOCTYPE a [<!ENTITY b "c">]><annotations ></annotations>',
@@ -418,7 +428,7 @@ def test_names_may_differ_in_case_or_unicode_form(tmp_path, caplog):
         ("big.json", '{"images": [[' + "0," * 2**21 + "0]]}", "past the limit"),
         ("deep.json", '{"images": [' + "[" * 10**5, "no valid JSON"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_cannot_be_read_is_refused(tmp_path, name, text, cause):
     draw(tmp_path / "a.png", ONE)
@@ -545,8 +555,14 @@ RGB = {name: ",".join(map(str, colour)) for name, colour in COLOURS.items()}
             "label_colors.txt",
             "".join(f"{v.replace(',', ' ')} {k}\n" for k, v in RGB.items()),
         ),
+        (
+            "leftImg8bit/train/a_leftImg8bit.png",
+            {"gtFine/train/a_gtFine_labelIds.png": MAP, "gtFine/train/a_gtFine_color.png": PAINTED},
+            "classes.txt",
+            "\n".join(NAMES),
+        ),
     ],
-    ids=["roboflow", "suffixed", "labelme", "cvat", "cvat_camvid"],
+    ids=["roboflow", "suffixed", "labelme", "cvat", "cvat_camvid", "cityscapes"],
 )
 def test_every_export_gives_the_same_masks(tmp_path, image, maps, name, text):
     for path, values in {image: PAINTED, **maps}.items():

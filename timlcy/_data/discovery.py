@@ -21,6 +21,7 @@ from timlcy._data.readers import (
     edge_impulse,
     folders,
     idx,
+    kitti,
     label_studio,
     label_table,
     labelme,
@@ -57,6 +58,7 @@ class Format(NamedTuple):
 _YOLO = Format((".txt", ".yaml", ".yml"), yolo.SIGN, yolo.read)
 _BOX_CSV = Format((".csv",), box_table.CSV_SIGN, box_table.read_csv)
 _FORMATS = (
+    Format((".txt",), kitti.SIGN, kitti.read),
     _YOLO,
     Format((".json",), labelme.SIGN, labelme.read),
     Format((".json",), coco.SIGN, coco.read),
@@ -68,8 +70,10 @@ _FORMATS = (
     _BOX_CSV,
     Format((".txt",), box_table.TEXT_SIGN, box_table.read_text_lines),
 )
-# Boxes as VIA, Supervisely, Datumaro, SageMaker and language models' exports have them.
-_UNREAD = re.compile(rb'"(shape_attributes|geometryType|bbox|source-ref)"\s*:|<loc_?\d+>')
+# The labels of VIA, Supervisely, Datumaro, SageMaker, language models, MOT and WIDER Face.
+_UNREAD = re.compile(
+    rb'"(shape_attributes|geometryType|bbox|category_id|label_id|source-ref)"\s*:|<loc_?\d+>'
+)
 _CLASS_LISTS = (
     "classes.txt",
     "class_names.txt",
@@ -156,11 +160,11 @@ def _from_tools(tree: Tree, asked: Annotation | None, has_names: bool) -> Export
         boxed = [export for export in exports if export.annotation is Annotation.BOXES]
         export = _merged(boxed) if boxed else maps or next(iter(exports), None)
     if not export:
-        for path in tree.files(".json", ".jsonl", ".manifest"):
-            if _UNREAD.search(first_bytes(path)):
+        for path in tree.files(".json", ".jsonl", ".manifest", "/gt/gt.txt", "_bbx_gt.txt"):
+            if path.endswith(".txt") or _UNREAD.search(first_bytes(path)):
                 raise DataError(
-                    f"{path} has boxes in a format that is not read. Export them as YOLO, PASCAL "
-                    "VOC or COCO; or, for a classifier, move that file away."
+                    f"{path} has boxes or tags in a format that is not read. Export boxes as YOLO, "
+                    "PASCAL VOC or COCO, and tags as class folders; or move that file away."
                 )
         return None
     has_boxes = export.annotation is Annotation.BOXES
@@ -250,7 +254,8 @@ def _from_layout(tree: Tree, asked: Annotation | None, has_names: bool) -> Expor
     export = export or _from_arrays(tree.files("", deep=False), tree)
     if not export and len(only := inner or subfolders) == 1:  # As archives unpack.
         export = _from_layout(next(iter(only.values())), asked, has_names)
-    if not export and len(inner) == 1 and not (named or tree.loose_images()):
+    is_one_class = len(inner) == 1 and next(iter(inner)).lower() not in IMAGE_FOLDERS
+    if not export and is_one_class and not (named or tree.loose_images()):
         export = folders.read(inner)
     return export and (export if has_names else _with_class_list(export, tree))
 
@@ -301,13 +306,12 @@ def _from_splits(
 
 
 def _is_unlabelled(export: Export, train: Export | None) -> bool:
-    """Whether a split has all its images in one folder that is no class, such as test/images/."""
+    """Whether a split has all its images in one folder that is no class, such as test/new/."""
     names = {sample.annotation for sample in export.samples} if export.verbatim else set()
     if len(names) != 1 or not isinstance(name := names.pop(), str):
         return False
     known = {loosely(str(sample.annotation)) for sample in train.samples} if train else set()
-    is_stranger = len(known) > 1 and loosely(name) not in known and as_number(name) is None
-    return is_stranger or name.lower() in IMAGE_FOLDERS
+    return len(known) > 1 and loosely(name) not in known and as_number(name) is None
 
 
 def _from_arrays(paths: list[str], beside: Tree) -> Export | None:

@@ -121,7 +121,8 @@ def rows(text: str, delimiter: str, path: str = "", start: int = 1) -> Iterator[
             if line:
                 match = _SPACED.fullmatch(line)
                 cuts = (1 if line.split()[0].isdecimal() else 0) if is_image(line) else -1
-                yield Row(number, list(match.groups()) if match else line.split(" ", cuts))
+                cells = [match[1].replace('"', ""), match[2]] if match else line.split(" ", cuts)
+                yield Row(number, cells)
         return
     padless = (_PADDED_QUOTE.sub('"', line) for line in wanted)
     reader = csv.reader(padless, delimiter=delimiter, skipinitialspace=True, strict=True)

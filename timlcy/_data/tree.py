@@ -21,8 +21,8 @@ _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val"}
 _SPLITS |= {"validation": "val", "test": "test", "testing": "test", "t10k": "test"}
 
 # The names that tools give their folders, in lower case.
-IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages"}
-LABEL_FOLDERS = {"labels", "label", "masks", "mask", "annotations"}
+IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages", "image_2", "leftimg8bit"}
+LABEL_FOLDERS = {"labels", "label", "masks", "mask", "annotations", "semantic", "gtfine"}
 _DRAWINGS = re.compile(r"\w*(visuali[sz]ation|preview)s?|segmentation(class|object)\w*|masks?")
 
 

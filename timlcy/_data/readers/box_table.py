@@ -33,15 +33,15 @@ _CLASSES = ("class", "classname", "label", "labelname", "category", "name")
 def read_csv(tree: Tree, paths: list[str]) -> Export:
     entries = []
     for path in paths:
-        table, images = read_table(path), defaultdict[tuple[str, str], Boxes](Boxes)
+        table, images = read_table(path, tree), defaultdict[tuple[str, str], Boxes](Boxes)
         headings = [heading.lower().replace("_", "") for heading in table.headings]
         headings = headings or ["", "x1", "y1", "x2", "y2", "class"]
         wanted = (*_CORNERS, _CLASSES, ("width",), ("height",))
         columns = [next((headings.index(h) for h in hs if h in headings), None) for hs in wanted]
-        if None in columns[:5]:
+        if None in columns[:5] or not table.text:
             raise DataError(
-                f"{path} seems to hold boxes, but lacks one of the columns class, xmin, ymin, xmax "
-                "and ymax. Add it; or, if these are measurements, pass --task values."
+                f"{path} seems to hold boxes, but names no image here, or lacks one of the columns "
+                "class, xmin, ymin, xmax and ymax. If these are measurements, pass --task values."
             )
         for row in table.rows():
             *corners, label, width, height = ("" if c is None else row(c) for c in columns)

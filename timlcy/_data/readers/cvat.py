@@ -31,7 +31,7 @@ def read(tree: Tree, paths: list[str]) -> Export:
                     drawn = (label for label in labels if label.findtext("type") != "tag")
                     names |= {tidy(label.findtext("name") or ""): None for label in drawn}
                 elif element.tag == "image":
-                    entries.append(_image(element, path))
+                    entries.append(_image(element, path, tree.split_of(path)))
                 elif element.tag == "track":
                     for shape in element.findall("*[@outside='0']"):
                         _add_box(frames[int(shape.attrib["frame"])], element.attrib["label"], shape)
@@ -67,7 +67,7 @@ def _top_elements(path: str) -> Iterator[Element]:
             raise DataError(f"{path} is no valid XML: {error}. Export it again.") from None
 
 
-def _image(image: Element, path: str) -> Entry:
+def _image(image: Element, path: str, split: str) -> Entry:
     size = float(image.get("width", 0)), float(image.get("height", 0))
     boxes = Boxes(size if all(size) else None)
     for shape in image:
@@ -76,7 +76,7 @@ def _image(image: Element, path: str) -> Entry:
     # A project's export has a folder for each subset.
     subset = image.get("subset", "")
     name = f"{subset}/{image.attrib['name']}" if subset else image.attrib["name"]
-    return Entry(name, path, (boxes, tags), split_named_in(subset))
+    return Entry(name, path, (boxes, tags), split_named_in(subset) if subset else split)
 
 
 def _add_box(boxes: Boxes, label: str, shape: Element) -> None:

@@ -14,6 +14,7 @@ from timlcy._support.files import read_text
 
 _VOC_FOLDERS = {"segmentationclass", "segmentationclasspng"}
 _SUFFIX = re.compile(r"_mask$", re.IGNORECASE)
+_NO_CLASSES = re.compile(r"_gtFine_(?!labelIds)")  # Cityscapes' other maps of each image.
 # CVAT's lists of colours: "cat:255,0,0::" for PASCAL VOC, and "255 0 0 cat" for CamVid.
 _COLOURED = re.compile(
     r"(?P<a>[^#].*?):(?P<x>\d+,\d+,\d+):.*|(?P<y>\d+\s+\d+\s+\d+)\s+(?P<b>.+)",
@@ -25,7 +26,8 @@ def read(tree: Tree) -> Export | None:
     if not maps:
         return None
     entries = [sidecar(tree, path, path) for path in maps]
-    entries = [entry._replace(other_name=_SUFFIX.sub("", entry.name)) for entry in entries]
+    bare = (_SUFFIX.sub("", e.name).replace("_gtFine_labelIds", "_leftImg8bit") for e in entries)
+    entries = [entry._replace(other_name=name) for entry, name in zip(entries, bare)]
     export = Export(Annotation.MAP, located(tree, entries, photos))
     paired = {sample.image for sample in export.samples}
     export.samples += [Sample(path, None) for path in photos if path not in paired]
@@ -53,7 +55,7 @@ def _in_folders(tree: Tree) -> tuple[list[str], list[str]] | None:
         pairs += zip(*(sorted(kind & siblings.keys())[:1] for kind in kinds))
         for of_maps, of_photos in pairs:
             if of_photos in siblings:
-                maps += siblings[of_maps]
+                maps += (path for path in siblings[of_maps] if not _NO_CLASSES.search(path))
                 photos += siblings[of_photos]
     return (maps, photos) if maps else None
 
@@ -72,7 +74,7 @@ def _colours(path: str) -> tuple[list[str], dict[tuple[int, ...], int] | None]:
     """The classes of a list, and the number of each colour if it gives them."""
     lines = [line for line in map(_COLOURED.fullmatch, read_text(path).splitlines()) if line]
     if not lines:
-        return read_classes(path), None
+        return [name.removesuffix(":::") for name in read_classes(path)], None
     colours = [tuple(map(int, re.findall(r"\d+", line["x"] or line["y"]))) for line in lines]
     if len(set(colours)) < len(colours):
         raise DataError(

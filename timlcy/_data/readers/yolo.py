@@ -18,7 +18,7 @@ from timlcy._support.errors import DataError
 from timlcy._support.files import read_text
 from timlcy._support.log import log
 
-# A class and four numbers. KITTI's lines and DOTA's start so too, and are refused.
+# A class and four numbers. DOTA's lines start so too, and are refused.
 _BOX = re.compile(rb"\A(?![^\n]*\.[a-zA-Z]{3})\S+([ \t]+[-+]?[\d.,]+(e-?\d+)?){4}(\s|\Z)")
 SIGN = re.compile(_BOX.pattern + rb"|^names ?:", re.MULTILINE)
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")

@@ -14,6 +14,7 @@ class TaskRow(NamedTuple):
     # What one output scores classes for. None where the task is not read from one output's scores.
     scores_each: Literal["image", "pixel"] | None = None
     taught_class: str | None = None  # For a task that is taught from examples of one kind alone.
+    scored_on: str | None = None  # The task whose labels score it, if it has none of its own.
 
 
 RAW = "values"  # The task of an output whose meaning is not known.
@@ -23,5 +24,6 @@ TASKS = {
     "labels": TaskRow("any number of labels for each image", "image"),
     "label_map": TaskRow("a label for each pixel", "pixel"),
     "boxes": TaskRow("boxes"),
+    "anomaly": TaskRow("a map of oddness", taught_class="good", scored_on="classes"),
     RAW: TaskRow("real numbers"),
 }

@@ -126,6 +126,26 @@ def precision_and_recall(
         chart.grid(alpha=0.3)
 
 
+def two_groups(good: NDArray[Any], defective: NDArray[Any], title: str, path: PathLike) -> None:
+    """Histograms of the oddness of good and of defective parts, with the threshold at 1."""
+    both = np.concatenate([good, defective, [0.5, 2]]).clip(0.1, 100)
+    # The bins are even on a logarithmic axis, and the threshold is the edge between two.
+    step = np.ptp(np.log2(both)) / 40
+    first, last = np.log2([both.min(), both.max()]) // step
+    edges = 2 ** (np.arange(first, last + 2) * step)
+    with _figure(path, 7, 4) as figure:
+        chart = figure.subplots()
+        for name, scores, colour in (("good", good, "C0"), ("defective", defective, "C3")):
+            label = f"{name} ({len(scores)})"
+            chart.hist(scores.clip(0.1, 100), edges, color=colour, alpha=0.6, label=label)
+        chart.axvline(1, color="black", linestyle="--", label="threshold")
+        chart.set_xscale("log", base=2)
+        chart.xaxis.set_major_formatter("{x:g}")
+        chart.locator_params("y", integer=True)
+        chart.set(title=title, xlabel="oddness", ylabel="images")
+        chart.legend()
+
+
 def pool(placements: Sequence[tuple[str, int, int, int, int]], title: str, path: PathLike) -> None:
     """Draws each buffer as a block, as wide as its lifetime and as high as its bytes."""
     top = max((offset + size for _, offset, size, _, _ in placements), default=1)

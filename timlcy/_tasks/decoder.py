@@ -54,6 +54,7 @@ class Decoder:
     """Reads one output of one model, or all of them where they belong together."""
 
     name: ClassVar[str]
+    gives_oddness: ClassVar[bool] = False  # Whether the output itself says how odd an image is.
     # The JSON entry of an image that could not be read.
     empty_entry: ClassVar[dict[str, Any]] = {"top": []}
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from timlcy._data.data import Data
 from timlcy._data.dataset import Dataset
 from timlcy._data.feed import Feed
 from timlcy._data.labelling import Labelling
@@ -18,8 +20,11 @@ from timlcy._model.graph import Graph
 from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model
 from timlcy._model.task_table import TASKS
+from timlcy._runtime.session import Session
 from timlcy._storage.sources import Source
 from timlcy._support import checks
+from timlcy._support.errors import DataError
+from timlcy._support.progress import Monitor
 from timlcy._support.types import Array, DType, Floats
 from timlcy._tasks import heads
 from timlcy.layers._base import Node
@@ -38,6 +43,12 @@ class Storage:
 
     def __init__(self, width: int) -> None:
         self.width = width
+
+    @contextmanager
+    def computed(self, trunk: Session, x: Array) -> Iterator[Floats]:
+        """Lend the features of a batch of inputs."""
+        with trunk.outputs_of(*trunk.filling_from(x)) as (values,):
+            yield values
 
     def encode(self, values: Floats) -> Array:
         return np.ascontiguousarray(values)
@@ -130,6 +141,18 @@ class Examples(NamedTuple):
     picks: Array  # The rows that count.
     names: list[str]  # The class of each pick.
     old_names: list[str | None]  # The class that it leaves, if it is a correction.
+    samples: Dataset | None  # Whose own picks are the images of `picks`.
+
+
+class LessonOptions(NamedTuple):
+    """What a `Teaching` may need of its job."""
+
+    data: Data | None = None  # This board's.
+    keeps_size: bool = False  # The user chose the input's size.
+    keeps_frame: bool = False  # The user chose the part of each picture that the model sees.
+    false_alarms: float | None = None
+    monitor: Monitor = Monitor()
+    gather: Callable[[str, Any], list[Any]] = lambda topic, value: [value]  # Each rank's value.
 
 
 class Teaching:
@@ -140,19 +163,37 @@ class Teaching:
     trunk: Model  # Its one output is the features.
     storage: Storage
 
-    def __init__(self, source: Model, earlier: Lessons | None = None) -> None:
+    def __init__(
+        self, source: Model, earlier: Lessons | None = None, options: LessonOptions | None = None
+    ) -> None:
         """`earlier` are the source's lessons, if the result is to keep them."""
         self.earlier, self.known = earlier, self.classes_of(source) if earlier else []
-        self.trunk = heads.trunk(source)
+        self.options = options or LessonOptions()
+        self.report: dict[str, Any] = {}  # What `statistics` adds to the lesson's report.
+        self.trunk = heads.trunk(source) if earlier else self.first_trunk(source)
         self.storage = Storage(math.prod(self.trunk.graph[self.trunk.graph.outputs[0]].shape[1:]))
+
+    def first_trunk(self, source: Model) -> Model:
+        """The trunk for a model that has had no lesson of this task."""
+        return heads.trunk(source)
 
     @staticmethod
     def classes_of(model: Model) -> list[str]:
         """The classes for which a model has sums."""
         raise NotImplementedError
 
-    def check(self, samples: Dataset | None) -> None:
-        """Refuse data, a trunk or saved sums that this task cannot use."""
+    @classmethod
+    def samples_of(cls, data: Data) -> Dataset:
+        """The images of the data that a lesson learns from."""
+        if data.main.task != cls.labels:
+            raise DataError(
+                f"{data.main.source} has {TASKS[data.main.task].gives}, and `teach` takes "
+                f"{TASKS[cls.labels].gives}. Use `timlcy finetune`."
+            )
+        return data.main
+
+    def check(self) -> None:
+        """Refuse a trunk or saved sums that this task cannot use."""
 
     def bytes_to_sum(self, classes: int) -> int:
         """The memory that `statistics` takes."""

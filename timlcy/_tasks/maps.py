@@ -93,7 +93,7 @@ def size_for(side: float, aspect: float) -> Size:
 
 def stretch_pictures(model: Model) -> None:
     """Have the model see each whole picture. A crop would lose places, and a border waste them."""
-    kept = model.preprocessing.keys() & {"bgr", "mean", "std"}
+    kept = model.preprocessing.keys() & {"bgr", "mean", "std", "levels"}
     model.preprocessing = {key: model.preprocessing[key] for key in sorted(kept)}
 
 

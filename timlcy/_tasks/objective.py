@@ -140,4 +140,6 @@ def objectives_of(model: Model) -> list[Objective]:
 
 def objective_for(model: Model, dataset: Dataset) -> Objective:
     """The objective of the output that this data's labels are for."""
+    if TASKS[model.task].scored_on == dataset.task:
+        return objective_class(model.task)(model, model.scored_output())
     return objective_class(dataset.task).for_data(model, dataset)

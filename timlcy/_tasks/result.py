@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
+from timlcy._model.lessons import SHARPNESS
 from timlcy._support.text_table import table
 from timlcy._tasks import drawing
 
@@ -42,6 +44,10 @@ class Result:
 
     @property
     def label_map(self) -> Array | None:
+        return None
+
+    @property
+    def heat_map(self) -> Array | None:
         return None
 
     @property
@@ -88,6 +94,11 @@ class Result:
         shown by `to_dict` and not as text.
         """
         return {}
+
+
+def doubt_of(oddness: float) -> float:
+    """The score of the answer "unknown", which passes one half where the oddness passes 1."""
+    return 1 / (1 + math.exp(SHARPNESS * (1 - oddness)))
 
 
 def label_text(label: Label) -> str:

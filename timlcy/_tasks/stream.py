@@ -30,7 +30,7 @@ def stream(session: Session, images: Any, bgr: bool, options: Options) -> Genera
         images,
         bgr,
         lambda outputs, pictures: decoder.results(outputs, pictures, options),
-        with_oddness if needs_oddness else None,
+        with_oddness if needs_oddness and not decoder.gives_oddness else None,
     )
 
 
@@ -63,7 +63,7 @@ def with_oddness(model: Model) -> Model:
     lessons = Lessons.of(model)
     if not (lessons and lessons.oddness):
         raise UnsupportedError(
-            "only a model that `teach` made knows how odd an image is, until it is trained, "
-            "quantised or exported. Teach this one its images with `timlcy teach`."
+            "only a model that `teach` made knows how odd an image is, until it is trained "
+            "or exported. Teach this one its images with `timlcy teach`."
         )
     return model.on_graph(model.graph.rebuilt(outputs=[*model.graph.outputs, lessons.oddness]))

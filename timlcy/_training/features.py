@@ -56,7 +56,7 @@ class FeatureCache:
         """Compute the features that it lacks. Of a fleet, only the `collectors` receive them."""
 
         def compute(order: Array, size: int) -> Generator[Computed]:
-            return _computed(self.feed, trunk, order, size)
+            return _computed(self.feed, trunk, self._storage, order, size)
 
         samples = range(self.reached, self.feed.count)
         with (
@@ -155,13 +155,15 @@ class FeatureCache:
         self.feed.dataset.damaged.update(record["damaged"])
 
 
-def _computed(feed: DatasetFeed, trunk: Session, order: Array, size: int) -> Generator[Computed]:
+def _computed(
+    feed: DatasetFeed, trunk: Session, storage: Storage, order: Array, size: int
+) -> Generator[Computed]:
     """Run the trunk on these samples. A batch's features last until the next is asked for."""
     batches, start = feed.batches(size, order, room_to_prefetch=trunk.room_to_prefetch), 0
     with closing(batches):
         for reached, (x, indices) in batches:
             if len(x):
-                with trunk.outputs_of(*trunk.filling_from(x)) as (values,):
+                with storage.computed(trunk, x) as values:
                     yield Computed(reached - start, values, indices)
             else:
                 yield Computed(reached - start, np.empty(0, np.float32), indices)

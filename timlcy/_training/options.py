@@ -58,6 +58,7 @@ class Options:
     seed: int | None = None
     # Teaching.
     forget: bool = False
+    false_alarms: float | None = None
     # Running.
     threads: int | None = None
     memory_limit: int | str | None = None
@@ -89,6 +90,8 @@ class Options:
             self.batch_size = checks.integer("batch_size", self.batch_size)
         if self.rate is not None:
             self.rate = checks.number("rate", self.rate, 0)
+        if self.false_alarms is not None:
+            self.false_alarms = checks.number("false_alarms", self.false_alarms, 1e-6, 0.5)
 
     @property
     def opening(self) -> dict[str, Any]:

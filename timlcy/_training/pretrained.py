@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from timlcy import _built_in
@@ -17,11 +19,14 @@ from timlcy._training.options import Options
 _LEAST_USUAL_CROP = 0.8  # Of the short side. ImageNet's recipes keep from 0.875 to all of it.
 
 
-def opened(model: PathLike | Network, options: Options, verb: str) -> Model:
-    """A file's model, or a copy of a network's. One that has no weights is refused."""
+def opened(model: PathLike | Network, options: Options, verb: str, **changes: Any) -> Model:
+    """A file's model, or a copy of a network's. One that has no weights is refused.
+
+    `changes` replace some of the options by which it is opened.
+    """
     _built_in.refuse(model)
     source = copied_model(model) if isinstance(model, Network) else model
-    source = open_model(source, **options.opening, **options.preprocessing)
+    source = open_model(source, **options.opening | changes, **options.preprocessing)
     if source.untrained:
         raise ArgumentError(
             f"this model is a definition without weights, so there is nothing to {verb}. "

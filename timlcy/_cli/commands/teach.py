@@ -16,7 +16,8 @@ SUMMARY = "Add classes or corrections in one pass, without the earlier images."
 USAGE = "MODEL --data DIR --out FILE [options]"
 EXAMPLES = """\
   timlcy teach hf-hub:timm/resnet18.a1_in1k --data monday --out mine.timlcy
-  timlcy teach mine.timlcy --data tuesday --out mine.timlcy"""
+  timlcy teach mine.timlcy --data tuesday --out mine.timlcy
+  timlcy teach hf-hub:timm/mobilenetv2_100.ra_in1k --task anomaly --data good --out parts.timlcy"""
 _MOST_PRINTED = 40  # Classes.
 
 
@@ -28,6 +29,12 @@ def add_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--forget", action="store_true", help="keep only the model's trunk, and none of its classes"
+    )
+    parser.add_argument(
+        "--false-alarms",
+        type=float,
+        metavar="SHARE",
+        help="of good images that may be flagged, with --task anomaly or one class (default: 0.05)",
     )
     shared.add_json(parser)
     fleet.add_option(parser)
@@ -75,6 +82,11 @@ def _print(options: Namespace, report: dict[str, Any], known: list[str]) -> None
         counts = zip(report["classes"], report["images"])
         rows = [(name, count, "" if name in known else "new") for name, count in counts]
         print(table([("class", "images", ""), *rows], "<><"), end="\n\n")
+    if oddest := report.get("oddest"):
+        scores = [(f"{entry['oddness']:.2f}", entry["file"]) for entry in oddest]
+        print(table([("oddness", "oddest images"), *scores], "><"))
+        print(f"About {report['false_alarms']:.1%} of good images score above 1. ", end="")
+        print("If one of these shows a defect, remove it and teach anew.", end="\n\n")
     moved = f", and moved {report['corrected']} to another class" if report["corrected"] else ""
     print(f"Saved {options.out}: taught {report['taught']} new image(s){moved}")
     if report["skipped"]:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from timlcy._model.lessons import SHARPNESS, UNKNOWN
-from timlcy._tasks.result import Ranking, Result
+from timlcy._model.lessons import UNKNOWN
+from timlcy._tasks.result import Ranking, Result, doubt_of
 from timlcy._tasks.scores import ScoresDecoder
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ def _with_unknown(ranking: Ranking, oddness: float) -> Ranking:
     """Put "unknown" first if the image is odd. The other scores shrink to make room for it."""
     if oddness <= 1:
         return ranking
-    doubt = 1 / (1 + math.exp(SHARPNESS * (1 - oddness)))
+    doubt = doubt_of(oddness)
     return [(UNKNOWN, doubt), *((label, score * (1 - doubt)) for label, score in ranking)]
 
 

@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from timlcy._data.dataset import Dataset
 from timlcy._model.model import Model
-from timlcy._model.task_table import TASKS
 from timlcy._storage.sources import Source
-from timlcy._support.errors import DataError, FormatError, UnsupportedError
-from timlcy._tasks.classes import discriminant
+from timlcy._support.errors import ArgumentError, FormatError, UnsupportedError
+from timlcy._tasks import thresholds
+from timlcy._tasks.classes import discriminant, one_class
 from timlcy._tasks.classes.sums import Sums, full_matrix, triangle_size
 from timlcy._tasks.classes.taught_head import TaughtHead, unit_length
 from timlcy._tasks.fitting import AddUp, Examples, Teaching
@@ -34,12 +33,7 @@ class ClassesTeaching(Teaching):
         names = model.classes or list(map(str, range(width)))
         return names[:1] if width == 1 else list(names)
 
-    def check(self, samples: Dataset | None) -> None:
-        if samples and samples.task != self.labels:
-            raise DataError(
-                f"{samples.source} has {TASKS[samples.task].gives}, and `teach` takes one label "
-                "for each image. Use `timlcy finetune`."
-            )
+    def check(self) -> None:
         if self._width > _MOST_FEATURES:
             raise UnsupportedError(
                 f"this model's head reads {self._width} features, and `teach` keeps sums for at "
@@ -57,6 +51,10 @@ class ClassesTeaching(Teaching):
 
     def bytes_to_sum(self, classes: int) -> int:
         """The triangle in float64 and in float32, and the vectors that are worked on."""
+        if classes == 1:  # Each fold is then solved too.
+            return self.bytes_to_solve(1) + 2 * thresholds.bytes_needed(
+                self.options, one_class.SKETCH
+            )
         return 12 * triangle_size(self._width) + 8 * self._width * (4 * classes + 4 * _AT_ONCE)
 
     def bytes_to_solve(self, classes: int) -> int:
@@ -76,7 +74,19 @@ class ClassesTeaching(Teaching):
         add_up(sums.arrays())
         if self.earlier:
             sums.add_saved(self.known, self.earlier.tensors)
-        return sums.tensors()
+        tensors = sums.tensors()
+        del sums
+        if len(classes) == 1:
+            calibration = one_class.calibrate(self, examples, tensors)
+            tensors, self.report = tensors | calibration.tensors(), calibration.report
+            if self.options.false_alarms is not None:
+                thresholds.check_enough(calibration.held_out.images)
+        elif self.options.false_alarms is not None:
+            raise ArgumentError(
+                f"--false-alarms sets the threshold of a model of one class, and this one has "
+                f"{len(classes)}. Leave it out, and compare the oddness with a number of your own."
+            )
+        return tensors
 
     def blank(self, classes: Sequence[str]) -> Model:
         return TaughtHead(self.trunk, list(classes), {}).model
@@ -84,6 +94,8 @@ class ClassesTeaching(Teaching):
     def solve(self, classes: Sequence[str], tensors: Mapping[str, Source]) -> Model:
         counts, means = (tensors[key].read().astype(np.float64) for key in ("counts", "means"))
         found = discriminant.solve(counts, means, full_matrix(tensors["scatter"], self._width))
+        if "threshold" in tensors:
+            found = found._replace(reach=np.array([thresholds.saved_threshold(tensors)]))
         head = TaughtHead(self.trunk, list(classes), tensors)
         head.fill(found)
         return head.model

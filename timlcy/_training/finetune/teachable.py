@@ -34,7 +34,7 @@ class SumsForLater:
             return None
         teaching, classes = kind(model), len(kind.classes_of(model))
         try:
-            teaching.check(samples)
+            teaching.check()
         except UnsupportedError:
             return None
         limit = Settings.checked(3, 1, **options.resources).memory_limit

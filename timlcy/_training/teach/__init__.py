@@ -36,6 +36,7 @@ def teach(
     classes: PathLike | Sequence[str] | None = None,
     ignore_label: int | None = None,
     forget: bool = False,
+    false_alarms: float | None = None,
     threads: int | None = None,
     memory_limit: int | str | None = None,
     progress: ProgressOption = False,

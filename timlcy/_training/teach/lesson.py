@@ -15,6 +15,7 @@ from timlcy._data.tree import WHOLE, images_under, is_image, tidy
 from timlcy._formats import native
 from timlcy._model.lessons import Lessons, reading_of
 from timlcy._model.model import Model
+from timlcy._model.task_table import TASKS
 from timlcy._network import Network, network_of
 from timlcy._planning.plan import LimitTooLowError
 from timlcy._runtime import allocation
@@ -23,7 +24,7 @@ from timlcy._support.errors import ArgumentError, DataError
 from timlcy._support.files import PathLike, as_path
 from timlcy._support.log import log
 from timlcy._support.text import listed
-from timlcy._tasks.fitting import USUAL_LESSON, Teaching, teaching_class
+from timlcy._tasks.fitting import USUAL_LESSON, LessonOptions, Teaching, teaching_class
 from timlcy._tasks.stream import with_oddness
 from timlcy._training import pretrained
 from timlcy._training.fleet import agreement
@@ -41,27 +42,30 @@ class Lesson:
         self, model: PathLike | Network, data: PathLike | OpenedData, options: Options
     ) -> None:
         self._options = options
-        source = pretrained.opened(model, options, "teach")
-        self.earlier = earlier = None if options.forget else Lessons.of(source)
+        # A model has some tasks only once it has been taught them, so it is opened without.
+        is_new = options.task in TASKS and TASKS[options.task].taught_class
+        source = pretrained.opened(model, options, "teach", task=None if is_new else options.task)
+        kind = _teaching_class(options.task, source)
+        keeps = not options.forget and kind is _teaching_class(None, source)
+        self.earlier = earlier = Lessons.of(source) if keeps else None
         if not earlier or earlier.reading != reading_of(source):
             pretrained.use_whole_frame(source, options)
         if earlier and earlier.reading != reading_of(source):
             raise summing.other_features_error()
-        kind = _teaching_class(options.task, source if earlier else None)
         self.data = _open_lesson(data, kind.labels, options)
-        samples = self.data.main if self.data else None
+        samples = kind.samples_of(self.data) if self.data else None
         if self.data:
             self.data.check_classes(kind.classes_of(source) if earlier else ())
             if not earlier:
                 self.data.record_levels(source)
-        self._teaching = kind(source, earlier)
-        self._teaching.check(samples)
+        self._teaching = kind(source, earlier, _lesson_options(self.data, options))
+        self._teaching.check()
         agreement.check_traits(options.ranks, lambda: _traits(source, samples))
         self.known = self._teaching.known
         self.learnt = earlier.images(source.classes) if earlier else {}
         self.selection = Selection(samples, self.known, self.learnt, options.ranks)
         classes = {*self.known, *self.selection.shown.values()}
-        if not (earlier or options.forget):
+        if not (earlier or options.forget or is_new):
             _check_nothing_is_forgotten(source, classes)
         self._plan(sorted(classes) or [""])
 
@@ -105,7 +109,7 @@ class Lesson:
             "corrected": selection.corrected,
             "repeated": selection.repeated,
             "skipped": selection.damaged,
-        }
+        } | teaching.report
         return net
 
     def _in_order(self, classes: Collection[str]) -> list[str]:
@@ -117,9 +121,21 @@ class Lesson:
         return in_order(classes)
 
 
-def _teaching_class(task: str | None, taught: Model | None) -> type[Teaching]:
-    """That of the task which the user names, or else of the model's earlier lessons."""
-    names = filter(None, (task, taught.task if taught else None, USUAL_LESSON))
+def _lesson_options(data: Data | None, options: Options) -> LessonOptions:
+    keeps_frame = any(options.preprocessing[name] is not None for name in ("resize", "crop"))
+    return LessonOptions(
+        data=data,
+        keeps_size=keeps_frame or options.input_shape is not None,
+        keeps_frame=keeps_frame,
+        false_alarms=options.false_alarms,
+        monitor=options.monitor,
+        gather=options.ranks.gather,
+    )
+
+
+def _teaching_class(task: str | None, source: Model) -> type[Teaching]:
+    """That of the task which the user names, or else of the model's own."""
+    names = filter(None, (task, source.task, USUAL_LESSON))
     return next(filter(None, map(teaching_class, names)))
 
 

@@ -117,11 +117,13 @@ class Selection:
         self.corrected = len(learnt.keys() & self._before.keys())
         self.taught, self.damaged = len(learnt) - self.corrected, len(self._new) - len(learnt)
         images = [self._new[place] for place in mine.values()]
+        indices = [index for _, index in mine.values()]
         return Examples(
             rows=features.rows,
             picks=np.array(list(mine), np.intp),
             names=[name for _, name in images],
             old_names=[self._before.get(key) for key, _ in images],
+            samples=self._samples and self._samples.subset(np.array(indices, np.intp)),
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import socket
 import threading
@@ -16,12 +17,14 @@ from timlcy._support.errors import ArgumentError
 from timlcy._support.progress import say
 
 _THREADS = 6
+_MMAP_THRESHOLD, _MOST_ARENAS = -3, -8  # glibc's numbers for these options of malloc.
 _IDLE_SECONDS = 30  # After which a connection that neither sends nor reads is closed.
 _HELD_BYTES = 2**18  # Of one request or reply. The rest waits in a temporary file.
 
 
 def serve(station: Station, host: str, port: int) -> None:
     """Run until interrupted. The page stays up after its source has ended."""
+    _share_one_heap()
     guard, listener = Guard(host), _listener(host, checks.integer("the port", port, 0, 65535))
     logging.getLogger("waitress.queue").setLevel(
         logging.ERROR
@@ -50,6 +53,13 @@ def serve(station: Station, host: str, port: int) -> None:
         serving.join()
     finally:
         station.teacher.stop.set()
+
+
+def _share_one_heap() -> None:
+    """Have glibc give freed memory back. Each thread would else keep all that its lesson took."""
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(_MOST_ARENAS, 1)
+        set_option(_MMAP_THRESHOLD, 2**19)
 
 
 def _listener(host: str, port: int) -> socket.socket:

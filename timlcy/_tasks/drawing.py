@@ -48,7 +48,7 @@ def tag(text: str, colour: Colour, zoom: int) -> Image:
 
 def caption(image: Image, lines: Sequence[str], colours: Sequence[Colour] = ()) -> None:
     """Write lines in the image's top left corner, each on its colour or else on dark grey."""
-    zoom = zoom_for(image)
+    zoom, margin = zoom_for(image), min(image.size) // 40
     for row, line in enumerate(lines):
         colour = colours[row] if colours else _CAPTION_COLOUR
-        image.paste(tag(line, colour, zoom), (0, row * _TAG_HEIGHT * zoom))
+        image.paste(tag(line, colour, zoom), (margin, margin + row * _TAG_HEIGHT * zoom))

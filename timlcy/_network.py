@@ -10,11 +10,8 @@ import numpy as np
 
 from timlcy import _formats
 from timlcy._formats.upgrade import MODEL_VERSION
-from timlcy._model.detectors import Detector
-from timlcy._model.from_layers import model_of
 from timlcy._model.model import Model
 from timlcy._opening import open_model
-from timlcy._runtime.parameters import Parameters, matched_names
 from timlcy._runtime.session import Session, Settings
 from timlcy._storage.sources import InMemory
 from timlcy._support import checks
@@ -29,6 +26,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from timlcy._planning.report import Memory
+    from timlcy._runtime.parameters import Parameters
     from timlcy._support.progress import ProgressOption
     from timlcy._tasks.boxes.predict import Detection
     from timlcy._tasks.evaluation import Evaluation
@@ -58,6 +56,8 @@ class Network:
         seed: int | None = None,
         memory_limit: int | str | None = None,
     ) -> None:
+        from timlcy._model.from_layers import model_of
+
         settings = Settings.checked(level, batch_size, threads, memory_limit, seed)
         self._session = _planned(Session(model_of(layers), settings))
 
@@ -127,6 +127,8 @@ class Network:
     @property
     def parameters(self) -> Parameters:
         """Float32 arrays by name, in the usual layout. Assigning to a name changes the network."""
+        from timlcy._runtime.parameters import Parameters
+
         return Parameters(self._session)
 
     @property
@@ -218,6 +220,8 @@ class Network:
         goes if its IoU with a better one of its class is above `overlap`.
         """
 
+        from timlcy._model.detectors import Detector
+
         Detector.required(self._model)
         results = self.stream(images, bgr=bgr, score=score, overlap=overlap)
         return [result.boxes or [] for result in results]
@@ -264,6 +268,8 @@ class Network:
 
     def copy_parameters_from(self, other: Network) -> None:
         """Layers with weights are matched in order. The mean is copied only if both have one."""
+        from timlcy._runtime.parameters import matched_names
+
         if not isinstance(other, Network):
             raise ArgumentError(f"expected a Network to copy from, got {type(other).__name__}")
         names = matched_names(self._model.graph, other._model.graph)

@@ -7,8 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from timlcy import _formats
-from timlcy._model import class_names
-from timlcy._model.detectors import Detector, set_family
 from timlcy._model.model import Model
 from timlcy._model.task_table import TASKS
 from timlcy._support import checks
@@ -41,6 +39,8 @@ def open_model(
     else:
         model = _formats.read(source, weights, shape, constants=constants)
     if detector is not None:
+        from timlcy._model.detectors import set_family
+
         set_family(model, detector)
     if task is not None:
         decoder_class(checks.choice("task", task, TASKS)).attach(model)
@@ -61,6 +61,9 @@ def open_model(
 
 def name_classes(model: Model, names: list[str], source: object) -> None:
     """Give the model these names, or refuse a list for other classes. `source` holds the list."""
+    from timlcy._model import class_names
+    from timlcy._model.detectors import Detector
+
     count, detector = model.class_count(model.scored_output()), Detector.of(model)
     fitted = class_names.fitted(names, count, detector.format.first_class if detector else 0)
     if not fitted:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from timlcy._formats.upgrade import MODEL_VERSION, upgraded_model
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
 from timlcy._primitives.quantization import Quantization
-from timlcy._storage.narrow import Quantized
 from timlcy._storage.sources import InMemory, Source
 from timlcy._storage.store import Store
 from timlcy._support import checks
@@ -20,6 +19,9 @@ from timlcy._support.files import PathLike
 from timlcy._support.text import listed
 from timlcy._support.types import ITEM_BYTES
 from timlcy.layers._base import KINDS
+
+if TYPE_CHECKING:
+    from timlcy._storage.narrow import Quantized
 
 _SCALES, _ZERO_POINTS = "{}/scales", "{}/zero_points"  # Of an int8 parameter.
 
@@ -98,6 +100,8 @@ def _annotate(graph: Graph, name: str, entry: dict[str, Any]) -> None:
 
 
 def _with_scales(tensors: dict[str, Source], axes: dict[str, int]) -> dict[str, Source]:
+    from timlcy._storage.narrow import Quantized
+
     tensors = dict(tensors)
     for name, axis in axes.items():
         zero_points = tensors.pop(_ZERO_POINTS.format(name), None)

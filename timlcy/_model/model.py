@@ -10,8 +10,6 @@ from timlcy._model.graph import Graph
 from timlcy._model.outputs import Output, carried_over, infer
 from timlcy._model.task_record import TaskRecord
 from timlcy._model.task_table import RAW, TASKS
-from timlcy._model.weight_noise import ruined_by_int8
-from timlcy._storage import narrow
 from timlcy._storage.sources import Source
 from timlcy._storage.store import Store
 from timlcy._support import checks
@@ -249,6 +247,9 @@ class Model:
         """
         if dtype is None:
             return self
+        from timlcy._model.weight_noise import ruined_by_int8
+        from timlcy._storage import narrow
+
         dtype = checks.choice("dtype", dtype, ("float32", "float16", "int8"))
         model = copy.copy(self)
         model.store = Store()

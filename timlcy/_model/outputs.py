@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from timlcy._model.graph import Graph
-from timlcy._model.passes.scores import trace_scores
 from timlcy._model.task_table import RAW, TASKS
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError
@@ -87,6 +86,8 @@ class Output(NamedTuple):
 
 
 def infer(graph: Graph) -> list[Output]:
+    from timlcy._model.passes.scores import trace_scores
+
     traces, outputs = trace_scores(graph), []
     for name in graph.outputs:
         trace, shape = traces[name], graph[name].shape

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from timlcy._model.stem import Stem, stem_of
 from timlcy._support.errors import ArgumentError
 
 if TYPE_CHECKING:
     from timlcy._model.graph import Graph
     from timlcy._model.model import Model
+    from timlcy._model.stem import Stem
     from timlcy._primitives.quantization import Quantization
     from timlcy._support.types import Array
 
@@ -159,6 +159,8 @@ def _shown(model: Model, dtype: np.dtype[Any]) -> tuple[str, Recipe | None]:
         return "type", RAW
     if dtype == np.int8 and not model.input._integers:
         return "type", Recipe((128,), (1,))
+    from timlcy._model.stem import stem_of
+
     stem = stem_of(model)
     if not model.input._integers and (recipe := _by_scaling(stem)):
         return "graph", recipe

@@ -10,7 +10,6 @@ from timlcy._kernels import Machine
 from timlcy._model.channels_first import channels_first
 from timlcy._model.graph import Graph
 from timlcy._planning.arena import Arena
-from timlcy._planning.float16 import in_float16
 from timlcy._planning.lowering import lower
 from timlcy._planning.plan import Plan, Prediction, halvings
 from timlcy._planning.spacing import space_out_pixels
@@ -47,6 +46,8 @@ class PredictionOps:
         self._results = [*self.outputs, *self.maps.values()]
         ops = builder.needed_for(self._results)
         if builder.machine.precision == "float16":
+            from timlcy._planning.float16 import in_float16
+
             ops = in_float16(ops, {view.buffer for view in (self.input, *self.outputs)})
         space_out_pixels(ops, {view.buffer for view in self._results})
         builder.ops = dict.fromkeys(ops)

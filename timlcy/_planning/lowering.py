@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 
 from timlcy._kernels import Machine
 from timlcy._model.graph import Graph
-from timlcy._planning.float16 import in_float16
 from timlcy._primitives.builder import LEARNING, PREDICTING, Builder
 from timlcy._primitives.views import View
 from timlcy._support.errors import Error
@@ -53,6 +52,8 @@ def layer_types(graph: Graph, machine: Machine) -> dict[str, str]:
     if graph.is_quantized or machine.precision == "float16":
         views = lower(graph, builder, graph.outputs)
     if machine.precision == "float16":
+        from timlcy._planning.float16 import in_float16
+
         ops = builder.needed_for([views[name] for name in graph.outputs])
         in_float16(ops, {builder.input.buffer})
         own = {op.layer: "float16" if op.y.dtype == "float16" else "float32" for op in ops}

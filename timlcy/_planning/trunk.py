@@ -6,7 +6,6 @@ learn. Its convolutions may take smaller Winograd tiles, and its chains may run 
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import itemgetter
@@ -121,6 +120,8 @@ def search(trunk: Trunk, layouts: Iterable[Layout], room: int, tries: int) -> It
 
 def _fastest_within(trunk: Trunk, layout: Layout, room: int) -> tuple[float, Tiles]:
     """Its estimated cycles, and tiles that shrink where that loses least time for each byte."""
+    import heapq
+
     ops = trunk.convolutions
     sizes = [op.tile_sizes for op in ops]  # Each op's present one, then those that are left.
 

@@ -100,6 +100,7 @@ class Panels(Persistent):
                 if self.affine:
                     values = values.reshape(-1, self.depth) * scale[start:stop, None].astype("f4")
                 self.write(place, values.reshape(place.shape))
+                del values  # Before the next piece is read.
 
     def unpack(self, array: Floats, start: int, stop: int) -> Floats:
         rows = range(start // self.depth, -(-stop // self.depth))

@@ -14,7 +14,6 @@ from timlcy._model.graph import Graph
 from timlcy._model.model import Model
 from timlcy._planning import planner
 from timlcy._planning.plan import LimitTooLowError, Plan
-from timlcy._planning.report import Memory, layer_memory
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._runtime.engine import CheckedCall, Engine
 from timlcy._runtime.packed_weights import is_adoptable
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike
 
+    from timlcy._planning.report import Memory
     from timlcy._planning.setup import TrainingSetup
     from timlcy._primitives.op import Call
     from timlcy._runtime.training_engine import TrainingEngine
@@ -195,6 +195,8 @@ class Session:
 
     @property
     def memory(self) -> Memory:
+        from timlcy._planning.report import Memory, layer_memory
+
         level, batch_size = self.settings[:2]
         with self.lock:
             plan = self.plan

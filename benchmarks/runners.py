@@ -21,7 +21,7 @@ import numpy as np
 Call = Callable[[], object]
 RATE, MOMENTUM = 1e-3, 0.9
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports its use by default.
-figures: dict[str, float] = {}
+opened: list[Any] = []  # timlcy's network. Its plan is read once the measuring is over.
 
 
 def timlcy(folder: Path, x: np.ndarray, isa: str | None = None, **options: object) -> Call:
@@ -30,7 +30,7 @@ def timlcy(folder: Path, x: np.ndarray, isa: str | None = None, **options: objec
     import timlcy
 
     net = timlcy.load(folder / "model.timlcy", level=3, batch_size=1, **options)
-    figures["planned_mib"] = net.memory.total / 2**20
+    opened.append(net)
     if len(net.output_shapes) > 1:
         return lambda: net.predict(x)[0]
     return lambda: net.predict(x)
@@ -115,7 +115,7 @@ def timlcy_training(folder: Path, x: np.ndarray, **options: object) -> Call:
     labels = np.load(folder / "labels.npy")
     net = timlcy.load(folder / "model.timlcy", level=1, batch_size=len(x), **options)
     trainer = timlcy.Trainer(net, timlcy.SGD(RATE, momentum=MOMENTUM))
-    figures["planned_mib"] = net.memory.total / 2**20
+    opened.append(net)
     return lambda: trainer.step(x, labels)
 
 
@@ -176,10 +176,12 @@ def main(runtime: str, folder: Path, options: dict, seconds: float) -> None:
     before = resident_mib("VmRSS")
     call = globals()[runtime](folder, x, **options)
     first = np.array(call()).ravel()
-    figures["first_answer_at"] = time.monotonic()
+    figures = {"first_answer_at": time.monotonic()}
     second = np.array(call()).ravel()
     figures["ms"] = median_ms(call, seconds)
     figures["growth_mib"] = resident_mib("VmHWM") - before
+    if opened:
+        figures["planned_mib"] = opened[0].memory.total / 2**20
     np.save(folder / "answers.npy", [first, second])
     print(json.dumps(figures))
 

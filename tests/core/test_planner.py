@@ -8,7 +8,7 @@ import pytest
 
 import timlcy
 from timlcy import layers as L
-from timlcy._planning.arena import Arena, Forget
+from timlcy._planning.arena import Arena, Block, Forget, place_few, place_many
 from timlcy._planning.bands import Bands
 from timlcy._planning.plan import LimitTooLowError, choose, halvings
 from timlcy._primitives.op import Call
@@ -194,3 +194,17 @@ def test_a_deep_trainer_keeps_about_the_root_of_its_maps():
     timlcy.Trainer(lean, timlcy.SGD(0.1))
     one_map = 4 * 8 * 32 * 32
     assert net.memory.pool > 400 * one_map and lean.memory.pool < 2.5 * 400**0.5 * one_map
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_few_and_many_blocks_are_placed_alike(seed):
+    pick = random.Random(seed).randint
+    rows = [(pick(1, 8), pick(0, 40), pick(1, 12)) for _ in range(60)]
+    offsets = []
+    for place in (place_few, place_many):
+        blocks = [Block(LINE * size, first, "") for size, first, _ in rows]
+        for block, (*_, length) in zip(blocks, rows):
+            block.last += length - 1
+        place(blocks)
+        offsets.append([block.offset for block in blocks])
+    assert offsets[0] == offsets[1] and len(set(offsets[0])) > 5

@@ -20,6 +20,10 @@ from timlcy._primitives.views import Buffer, whole_lines
 if TYPE_CHECKING:
     from timlcy._planning.bands import Bands
 
+# Up to so many blocks, plain Python places them faster than NumPy. It also leaves 0.4 MiB of
+# NumPy's code on the disk, which is a tenth of a small network's memory.
+_FEW_BLOCKS = 200
+
 
 class Forget(NamedTuple):
     """In a timeline: these buffers are about to be computed again, perhaps somewhere else."""
@@ -104,14 +108,34 @@ class Arena:
     def place(self) -> int:
         """Give each block its offset, and return the pool's size in bytes."""
         blocks = sorted(self.blocks, key=lambda block: (-block.size, block.first - block.last))
-        first, last, size = np.array([(b.first, b.last, b.size) for b in blocks], np.int64).T.copy()
-        offsets = np.zeros_like(size)
-        for index, block in enumerate(blocks[1:], 1):
-            rivals = np.flatnonzero((first[:index] <= block.last) & (last[:index] >= block.first))
-            if rivals.size:
-                rivals = rivals[np.argsort(offsets[rivals], kind="stable")]
-                tops = np.maximum.accumulate(offsets[rivals] + size[rivals])
-                floors = np.concatenate([[0], tops])
-                gaps = np.flatnonzero(offsets[rivals] - floors[:-1] >= block.size)
-                offsets[index] = block.offset = int(floors[gaps[0] if gaps.size else -1])
-        return int((offsets + size).max())
+        (place_few if len(blocks) <= _FEW_BLOCKS else place_many)(blocks)
+        return max(block.offset + block.size for block in blocks)
+
+
+def place_few(blocks: Sequence[Block]) -> None:
+    """Put each block in turn in the lowest gap among the earlier ones that are alive with it."""
+    placed: list[Block] = []
+    for block in blocks:
+        rivals = [
+            (b.offset, b.size) for b in placed if b.first <= block.last and b.last >= block.first
+        ]
+        block.offset = 0
+        for offset, size in sorted(rivals):
+            if offset - block.offset >= block.size:
+                break
+            block.offset = max(block.offset, offset + size)
+        placed.append(block)
+
+
+def place_many(blocks: Sequence[Block]) -> None:
+    """Give the same offsets as `place_few`, with NumPy."""
+    first, last, size = np.array([(b.first, b.last, b.size) for b in blocks], np.int64).T.copy()
+    offsets = np.zeros_like(size)
+    for index, block in enumerate(blocks[1:], 1):
+        rivals = np.flatnonzero((first[:index] <= block.last) & (last[:index] >= block.first))
+        if rivals.size:
+            rivals = rivals[np.argsort(offsets[rivals], kind="stable")]
+            tops = np.maximum.accumulate(offsets[rivals] + size[rivals])
+            floors = np.concatenate([[0], tops])
+            gaps = np.flatnonzero(offsets[rivals] - floors[:-1] >= block.size)
+            offsets[index] = block.offset = int(floors[gaps[0] if gaps.size else -1])

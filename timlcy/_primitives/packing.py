@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 # ("normalise", mean, variance, epsilon).
 Affine = tuple[tuple[Any, ...], ...]
 
+_PIECE = PIECE // 4  # Values packed at a time. The heap keeps that much after they are gone.
+
 
 def _names_in(affine: Affine) -> tuple[str, ...]:
     return tuple(part for stage in affine for part in stage[1:] if isinstance(part, str))
@@ -71,7 +73,7 @@ class Panels(Persistent):
         """
         panels = array.reshape(-1, self.taps, self.inputs, self.width).transpose(0, 3, 2, 1)
         # Fewer than 16 outputs at a time would write each cache line more than once.
-        most, start = max(PIECE // self.depth, min(4 * PIECE // self.depth, 16), 1), rows.start
+        most, start = max(_PIECE // self.depth, min(4 * PIECE // self.depth, 16), 1), rows.start
         while start < rows.stop:
             group, within = divmod(start, self.outputs)
             panel, lane = divmod(within, self.width)

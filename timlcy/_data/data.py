@@ -220,9 +220,8 @@ class Data:
         if unseen and not main.classes.numbered:
             missing = listed(names[label] for label in sorted(unseen))
             raise DataError(
-                f"the classes differ: {main.source} has {missing} "
-                "to score on, but not to train on. Spell them alike in every split, or add "
-                "training images."
+                f"the classes differ: {main.source} has {missing} to score on, but not to train "
+                "on. Spell them alike in every split, or add training images."
             )
 
     def check_classes(self, known: Container[str] = ()) -> None:

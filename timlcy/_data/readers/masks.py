@@ -48,7 +48,7 @@ def _in_folders(tree: Tree) -> tuple[list[str], list[str]] | None:
         names = tree.relative(path).lower().split("/")
         for depth, name in enumerate(names[:-1]):
             folders.setdefault("/".join(names[:depth]), {}).setdefault(name, []).append(path)
-    maps, photos = [], []
+    maps, photos = list[str](), list[str]()
     for siblings in folders.values():
         pairs = [(name, name[:-5]) for name in siblings if name.endswith("annot")]
         kinds = LABEL_FOLDERS | _VOC_FOLDERS, IMAGE_FOLDERS

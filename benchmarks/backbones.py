@@ -2,7 +2,8 @@
 
 python benchmarks/backbones.py REAL [NAME...], where REAL is the folder of tests/fetch_real.py and
 each NAME is one of timm's. `finetune` has its defaults, and trains on all of each training part.
-The time is the least CPU time of 30 predictions on one thread, as a share of the first model's.
+The time is the least CPU time of 40 predictions on one thread, as a share of the first model's.
+The models take turns, so that a busy moment does not fall on one of them.
 """
 
 import sys
@@ -39,31 +40,35 @@ def data_sets(real, folder):
     return sets
 
 
-def least_time(net):
-    x, times = np.zeros((1, *net.input_shape), np.float32), []
-    for _ in range(30):
-        start = time.process_time()
-        net.predict(x)
-        times.append(time.process_time() - start)
-    return min(times)
+def least_times(nets):
+    least = np.full(len(nets), np.inf)
+    for _ in range(8):
+        for place, net in enumerate(nets):
+            x = np.zeros((1, *net.input_shape), np.float32)
+            for _ in range(5):
+                start = time.process_time()
+                net.predict(x)
+                least[place] = min(least[place], time.process_time() - start)
+    return least
+
+
+def accuracy(model, train, test):
+    net = timlcy.finetune(model, timlcy.open_data(train, hold_out=0), threads=1)
+    return net.evaluate(timlcy.open_data(test, hold_out=0)).accuracy
 
 
 def main(real, *names):
+    models = [f"hf-hub:timm/{name}" for name in names or NAMES]
+    nets = [timlcy.load(model, threads=1) for model in models]
+    times = least_times(nets)
     with tempfile.TemporaryDirectory() as folder:
-        sets, first = data_sets(real, folder), None
+        sets = data_sets(real, folder)
         print("model", *sets, "mean", "MiB", "time", sep=" | ")
-        for name in names or NAMES:
-            scores = []
-            for train, test in sets.values():
-                data = timlcy.open_data(train, hold_out=0)
-                net = timlcy.finetune(f"hf-hub:timm/{name}", data, threads=1)
-                scores.append(net.evaluate(timlcy.open_data(test, hold_out=0)).accuracy)
-            net = net.clone(batch_size=1)
-            seconds = least_time(net)
-            first = first or seconds
+        for model, net, share in zip(models, nets, times / times[0]):
+            scores = [accuracy(model, *parts) for parts in sets.values()]
             figures = [f"{score:.3f}" for score in (*scores, np.mean(scores))]
             memory = f"{net.memory.total / 2**20:.0f}"
-            print(name, *figures, memory, f"{seconds / first:.2f}", sep=" | ", flush=True)
+            print(model, *figures, memory, f"{share:.2f}", sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

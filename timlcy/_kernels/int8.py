@@ -12,7 +12,7 @@ from timlcy._support.errors import ArgumentError
 _named: str | None = None
 
 
-class Layout(NamedTuple):
+class TileFormat(NamedTuple):
     """How one set's kernels want their operands. int8_tile.h and int8_columns.h define each."""
 
     lanes: int
@@ -75,5 +75,5 @@ def isa_beside(float_isa: str) -> str:
 
 
 @cache
-def layout_of(isa: str) -> Layout:
-    return Layout(**_compiled(f"{isa}.qconv").LAYOUT)
+def layout_of(isa: str) -> TileFormat:
+    return TileFormat(**_compiled(f"{isa}.qconv").LAYOUT)

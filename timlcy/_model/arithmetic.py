@@ -35,7 +35,7 @@ _OPERATIONS: dict[str, Callable[[Array, Array], Array]] = {
 }
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "affine": lambda x, a, b, *_: a * x + b,
-    "power": lambda x, a, b, c: (a * x + b) ** c,
+    "power": lambda x, a, b, c, *_: (a * x + b) ** c,
     "clip": lambda x, a, b, *_: x.clip(a, b),
     "sigmoid": lambda x, *_: 1 / (1 + np.exp(-x)),
     "hard_sigmoid": lambda x, a, b, *_: np.clip(a * x + b, 0, 1),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from timlcy._kernels import Machine
 from timlcy._primitives.op import Op
-from timlcy._primitives.persistent import Plain, Table
+from timlcy._primitives.persistent import ConstantTable, Plain
 from timlcy._primitives.views import Buffer, View, usual_order
 from timlcy._support.types import DType, Shape
 
@@ -78,7 +78,7 @@ class Builder:
         return Plain(name, math.prod(shape)).view(shape)
 
     def table(self, values: NDArray[Any]) -> View:
-        return Table(values).view(values.shape)
+        return ConstantTable(values).view(values.shape)
 
     def emit(self, op: Op) -> View:
         op.layer = op.layer or self.layer

@@ -8,7 +8,7 @@ import numpy as np
 
 from timlcy._primitives.builder import Builder
 from timlcy._primitives.op import NO_CLAMP, Call, Clamp, Fixed, Float16, Op
-from timlcy._primitives.persistent import Plain, Table
+from timlcy._primitives.persistent import ConstantTable, Plain
 from timlcy._primitives.views import View, broadcast_shape, merge_axes
 from timlcy._primitives.window import Window
 
@@ -172,7 +172,7 @@ class Binary(Op):
 
 def scalar(value: float) -> View:
     with np.errstate(over="ignore"):
-        return Table(np.array(value, np.float32)).view(())
+        return ConstantTable(np.array(value, np.float32)).view(())
 
 
 def binary(builder: Builder, operation: str, a: View, b: View) -> View:

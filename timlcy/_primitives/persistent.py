@@ -73,7 +73,7 @@ class State(Persistent):
         self.per_sample = per_sample
 
 
-class Table(Persistent):
+class ConstantTable(Persistent):
     """Values that the planner works out, such as the taps of a resize."""
 
     def __init__(self, values: NDArray[Any]) -> None:

@@ -10,7 +10,7 @@ from timlcy._primitives import movement
 from timlcy._primitives.builder import Builder
 from timlcy._primitives.op import Call, Float16, Op
 from timlcy._primitives.operand import BindingError
-from timlcy._primitives.persistent import Table
+from timlcy._primitives.persistent import ConstantTable
 from timlcy._primitives.views import View
 from timlcy._support import limits
 from timlcy._support.errors import UnsupportedError
@@ -50,9 +50,9 @@ class Resample(Op):
         # A spare tap keeps the tables from being empty where every window lies in the padding.
         reads: dict[str, View | None] = {
             "x": x,
-            "starts": Table(starts.astype(np.int32)).view(),
-            "sources": Table(np.append(self.sources[order], 0).astype(np.int32)).view(),
-            "weights": Table(np.append(self.weights[order], np.float32(0))).view(),
+            "starts": ConstantTable(starts.astype(np.int32)).view(),
+            "sources": ConstantTable(np.append(self.sources[order], 0).astype(np.int32)).view(),
+            "weights": ConstantTable(np.append(self.weights[order], np.float32(0))).view(),
         }
         settings = {"shape": (y.size // (new * inner), old, new, inner)}
         return [Call("resample.Resample", {"y": y}, reads, settings)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from timlcy._kernels.int8 import Layout, layout_of
+from timlcy._kernels.int8 import TileFormat, layout_of
 from timlcy._primitives import movement
 from timlcy._primitives.builder import Builder
 from timlcy._primitives.convolution import Filter
@@ -126,7 +126,7 @@ class IntegerConvolution(Tiled):
         return rows, 0 if as_it_lies else round_up(problem.depth + _SLACK, 16) | 16
 
 
-def _column_interleave(layout: Layout, window: Window, symmetric: bool) -> int:
+def _column_interleave(layout: TileFormat, window: Window, symmetric: bool) -> int:
     """That of int8_columns.h, if its kernel can run such a depthwise layer. Otherwise 0."""
     fits = window.size == (3, 3) and window.dilation[1] == 1 and window.stride[1] <= 2
     # A weight less its zero point needs nine bits, and dot products take eight.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from timlcy._kernels.int8 import Layout
+from timlcy._kernels.int8 import TileFormat
 from timlcy._primitives.convolution import Filter
 from timlcy._primitives.gemm import round_up
 from timlcy._primitives.int8.rounding import fixed_point
@@ -21,7 +21,7 @@ from timlcy._support.types import Array
 _HEADER = 16  # As in qcommon.pxd.
 
 
-class Rows(NamedTuple):
+class WeightRows(NamedTuple):
     """Some neighbouring outputs of one group."""
 
     first: int  # Counted with each group's outputs padded to whole panels.
@@ -57,7 +57,7 @@ class IntegerFilter(NamedTuple):
         """The outputs of all groups, each padded to whole panels."""
         return self.groups * round_up(self.filter.shape[0] // self.groups, self.panel)
 
-    def rows(self, sources: Sources) -> Iterator[Rows]:
+    def rows(self, sources: Sources) -> Iterator[WeightRows]:
         """In pieces that each begin a panel."""
         name, (count, inputs, *_), depth = self.filter.weight, self.filter.shape, self.depth
         source, outputs = by_rows(sources[name], name, self.symmetric), count // self.groups
@@ -79,7 +79,9 @@ class IntegerFilter(NamedTuple):
                 )
 
 
-def _within_32_bits(first: int, weights: Array, zeros: Array, units: Array, bias: Array) -> Rows:
+def _within_32_bits(
+    first: int, weights: Array, zeros: Array, units: Array, bias: Array
+) -> WeightRows:
     """Where a sum could overflow, its weights take a coarser scale.
 
     That happens in dead channels, whose weights are so small that their bias is huge beside them.
@@ -97,7 +99,7 @@ def _within_32_bits(first: int, weights: Array, zeros: Array, units: Array, bias
             zeros = np.where(excess > 1, 0, zeros)
             weights = (np.rint(centred / coarser[:, None]) + zeros[:, None]).astype(np.int8)
             units = units * coarser
-    return Rows(first, weights, zeros, units, np.rint(bias / units).astype(np.int64))
+    return WeightRows(first, weights, zeros, units, np.rint(bias / units).astype(np.int64))
 
 
 def _padded(weights: Array, outputs: int, depth: int) -> Array:
@@ -109,7 +111,7 @@ def _padded(weights: Array, outputs: int, depth: int) -> Array:
 class Panels(Persistent):
     """[panel][depth / interleave][output][interleave], as int8_tile.h reads it."""
 
-    def __init__(self, integers: IntegerFilter, layout: Layout) -> None:
+    def __init__(self, integers: IntegerFilter, layout: TileFormat) -> None:
         self._integers, self._interleave = integers, layout.interleave
         self._depth = round_up(integers.depth, 4)
         super().__init__(integers.width * self._depth, (integers, layout), integers.names, "int8")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from timlcy._kernels.int8 import Layout, costs_of, layout_of
+from timlcy._kernels.int8 import TileFormat, costs_of, layout_of
 from timlcy._primitives.gemm import Problem, ceiling, odd_lines, round_up
 from timlcy._primitives.int8.packing import IntegerFilter
 from timlcy._primitives.op import Call
@@ -81,7 +81,7 @@ def _six_weights(taps: Array) -> Array:
 class Transformed(Persistent):
     """int16, as [panel][column][row][depth / interleave][output][interleave]."""
 
-    def __init__(self, integers: IntegerFilter, layout: Layout) -> None:
+    def __init__(self, integers: IntegerFilter, layout: TileFormat) -> None:
         self._integers, self._interleave = integers, layout.word_interleave
         self._depth = round_up(integers.filter.shape[1], 4)
         size = integers.width * SIZE**2 * self._depth

@@ -1,7 +1,6 @@
 """precision="float16": its plans on any CPU, and its kernels on those that have them."""
 
 import pickle
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -95,6 +94,16 @@ def test_weights_and_maps_are_halved(planning_float16, tmp_path):
     assert half.clone(memory_limit=limit).memory.total <= limit
 
 
+def test_commands_say_which_precision_runs(cli, tmp_path):
+    path = tmp_path / "m.timlcy"
+    network((3, 6, 6), L.Conv(8, 3), L.ReLU(), L.Linear(4), L.SoftmaxCost()).save(path)
+    runs = "float16" if HAS_FLOAT16 else "float32"
+    facts = cli(f"inspect {path} --precision float16 --json")
+    assert facts["precision"] == runs
+    assert [layer["type"] for layer in facts["layers"]] == ["float32", runs, runs, runs, "float32"]
+    assert runs in cli(f"bench {path} --precision float16 --repeats 1").splitlines()[-1]
+
+
 def test_what_needs_range_or_digits_stays_in_float32(planning_float16):
     def branches(x):
         x = L.SiLU(name="silu")(L.Conv(8, 1, name="first")(x))
@@ -138,7 +147,7 @@ def test_winograd_tiles_that_overhang_the_map(window, stride, size, monkeypatch)
         layer = L.Conv(19, window, stride, window // 2)
         shape = ((9, 16, 3)[spare], (2 * side - spare) * stride, (side + spare + 1) * stride)
         layer = with_residual(19, layer) if stride == 1 and spare != 1 else layer
-        check(shape, layer, *ending(spare), tolerance=1e-2)
+        check(shape, layer, *ending((0, 1, 3)[spare]), tolerance=1e-2)
 
 
 BETWEEN = {
@@ -193,7 +202,6 @@ def test_long_sums_keep_their_digits(batch_size):
         lambda: L.Conv(16, 1, name="big"),
         lambda: L.Conv(16, 3, pad=1, name="big"),
         lambda: L.Conv(16, 3, pad=1, groups=16, name="big"),
-        lambda: L.Linear(16, name="big"),
         lambda: L.Scale(name="big"),
     ],
 )
@@ -202,17 +210,19 @@ def test_an_overflow_names_its_layer_even_if_a_clamp_hides_it(layer, threads):
     net = network((4, 32, 32), *layers, threads=threads)
     net.parameters["big.weight"] = np.full_like(net.parameters["big.weight"], 100)
     x = np.zeros((1, 4, 32, 32), np.float32)
-    with suppress(OverflowError):  # The linear layer's sum of biases is too large already.
-        before = net.predict(x)
-        x[0, :, -1, -1] = 3000
+    before = net.predict(x)
+    x[0, :, -1, -1] = 3000
     with pytest.raises(timlcy.Error, match=r"layer 'big' met a value too large.*float32"):
         net.predict(x)
-    if x.any():
-        np.testing.assert_array_equal(net.predict(0 * x), before)
+    np.testing.assert_array_equal(net.predict(0 * x), before)
 
 
 @needs_float16
-def test_inputs_and_weights_that_do_not_fit_are_refused():
+def test_inputs_results_and_weights_that_do_not_fit_are_refused():
+    net = network((64,), L.Linear(2, name="summed"))
+    net.parameters["summed.weight"] = np.ones((2, 64))
+    with pytest.raises(OverflowError, match="layer 'summed' met a value"):
+        net.predict(np.full((1, 64), 2000))
     net = network((3, 4, 4), L.Conv(8, 1, name="only"))
     with pytest.raises(OverflowError, match="layer 'only' met a value"):
         net.predict(np.full((1, 3, 4, 4), 7e4))

@@ -59,7 +59,7 @@ def named_model(options: Namespace) -> Model:
 
 def predictor(options: Namespace) -> Network:
     """That model as a network for one image at a time."""
-    return network_of(named_model(options), level=3, batch_size=1, **resources(options))
+    return network_of(named_model(options), level=3, batch_size=1, **to_predict(options))
 
 
 def preprocessing(options: Namespace) -> dict[str, Any]:
@@ -86,6 +86,11 @@ def data(
 
 def resources(options: Namespace) -> dict[str, Any]:
     return {"threads": options.threads, "memory_limit": options.memory_limit}
+
+
+def to_predict(options: Namespace) -> dict[str, Any]:
+    """The settings of a network that only predicts."""
+    return resources(options) | {"precision": options.precision}
 
 
 def job_options(options: Namespace) -> Options:

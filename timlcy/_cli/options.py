@@ -7,6 +7,7 @@ from argparse import ArgumentParser, ArgumentTypeError
 
 from timlcy._model.family_table import FAMILIES
 from timlcy._model.task_table import TASKS
+from timlcy._support.types import PRECISIONS
 
 BUILT_IN = "lenet, cifar10_quick, alexnet, vgg16, squeezenet, mobilenet_v2, resnet18, scene"
 FILES = "hf-hub:timm/NAME, or a .timlcy, .tflite, .onnx or .prototxt file"
@@ -86,6 +87,15 @@ def add_model(parser: ArgumentParser, kinds: str = FILES) -> None:
     )
     add("--threads", type=int, metavar="N", help="default: all cores, or OMP_NUM_THREADS")
     add("--memory-limit", metavar="SIZE", help="the most that the network may take, as in 64MiB")
+
+
+def add_precision(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        default="float32",
+        help="float16 is faster and smaller on CPUs that have it (default: float32)",
+    )
 
 
 def add_preprocessing(parser: ArgumentParser) -> None:

@@ -315,30 +315,59 @@ cdef class Gradient(Step):
 
 
 @cython.final
+cdef class Accumulate(Step):
+    """Adds a group's mean and unbiased variance, times its samples, to those in `totals`."""
+
+    cdef const float* state
+    cdef float* totals
+    cdef Int rows, channels
+
+    def __init__(self, state, totals, rows, channels):
+        self.state, self.totals = floats(state, 4 * channels), floats(totals, 4 * channels)
+        self.rows, self.channels = rows, channels
+
+    cdef void run(self, const Run* run) noexcept nogil:
+        cdef Int c, channels = self.channels, rows = run.samples * self.rows
+        cdef double unbiased = rows / max(rows - 1.0, 1.0)
+        for c in range(2 * channels, 3 * channels):
+            self.totals[c] += run.samples * self.state[c]
+            self.totals[channels + c] += run.samples * unbiased * self.state[channels + c]
+
+
+@cython.final
 cdef class Track(Step):
-    """Moves the running statistics towards those in the state, with the variance unbiased."""
+    """Moves the running statistics towards those in the state, with the variance unbiased.
+
+    If `accumulated`, the state is the totals of Accumulate.
+    """
 
     cdef const float* state
     cdef float* mean
     cdef float* variance
     cdef Int rows, channels
     cdef double momentum
+    cdef bint accumulated
 
-    def __init__(self, state, mean, variance, rows, channels, momentum):
+    def __init__(self, state, mean, variance, rows, channels, momentum, accumulated):
         self.state = floats(state, 4 * channels)
         self.mean, self.variance = floats(mean, channels), floats(variance, channels)
         self.rows, self.channels, self.momentum = rows, channels, momentum
+        self.accumulated = accumulated
 
     cdef void run(self, const Run* run) noexcept nogil:
         cdef Int c, channels = self.channels, rows = run.samples * self.rows
+        cdef float mean, variance
         # One value a channel, as in a last batch of one, says nothing of the variance.
         if rows == 1:
             return
         for c in range(channels):
-            self.mean[c] += self.momentum * (self.state[2 * channels + c] - self.mean[c])
-            self.variance[c] += self.momentum * (
-                self.state[3 * channels + c] * rows / (rows - 1.0) - self.variance[c]
-            )
+            mean, variance = self.state[2 * channels + c], self.state[3 * channels + c]
+            if self.accumulated:
+                mean, variance = mean / run.samples, variance / run.samples
+            else:
+                variance *= rows / (rows - 1.0)
+            self.mean[c] += self.momentum * (mean - self.mean[c])
+            self.variance[c] += self.momentum * (variance - self.variance[c])
 
 
 @cython.final

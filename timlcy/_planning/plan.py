@@ -39,8 +39,24 @@ class Prediction(NamedTuple):
     last_level_cache: int = sys.maxsize  # Bytes of maps beyond which it waits for main memory.
 
 
+class Savings(NamedTuple):
+    """The ways to train in less memory that change the result, and so are the last resort."""
+
+    packed_moments: bool = False  # Adam's two moments take 2 bytes a weight, in place of 8.
+    group: int | None = None  # Batch statistics are those of so many samples at a time.
+
+    def notes(self) -> list[str]:
+        """A sentence on each, for the user."""
+        moments = "Adam's moments are kept in 16 bits a weight, which rounds each update a little."
+        groups = (
+            f"Batch normalisation takes its statistics over groups of {self.group} samples, not "
+            "over the whole batch. That changes the result."
+        )
+        return [groups] * bool(self.group) + [moments] * self.packed_moments
+
+
 class Training(NamedTuple):
-    """The arena's entries are: clearing the gradient, both passes, its norm, and the update."""
+    """The arena's entries clear the sums, run both passes, take the gradient's norm, and update."""
 
     arena: Arena
     input: View
@@ -48,8 +64,9 @@ class Training(NamedTuple):
     gradients: dict[Persistent, View]  # For each parameter that learns.
     state: dict[str, View]  # The gradient and the optimiser's slots, which all lie alike.
     norm: View
+    clears: int  # How many of the first entries clear the sums.
     updates: int  # How many of the last entries are the update.
-    independent: bool  # Whether samples are, so that a batch can be run in parts.
+    savings: Savings
 
 
 class Plan:

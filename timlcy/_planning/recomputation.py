@@ -70,6 +70,12 @@ class Recomputation:
     def live(self, dropped: Collection[Buffer]) -> list[int]:
         return Arena(self.timeline(dropped), self.samples, self.inputs, []).live()
 
+    def least_live(self) -> int:
+        """The bytes that some call reads at once, below which no choice of maps can go."""
+        calls = (*self.forward, *self.backward)
+        maps = ({b for b in call.reads if not isinstance(b, Persistent)} for call in calls)
+        return max(sum(buffer.nbytes(self.samples) for buffer in read) for read in maps)
+
     def _cycles(self, buffer: Buffer) -> float:
         return sum(
             call.cycles

@@ -19,10 +19,16 @@ class LayerMemory(NamedTuple):
 
 
 class Memory:
-    """A plan's bytes, leaving out Python itself and the caller's data. Printing gives a table."""
+    """A plan's bytes, leaving out Python itself and the caller's data. Printing gives a table.
 
-    def __init__(self, params: int, pool: int, scratch: int, layers: list[LayerMemory]) -> None:
+    `notes` has a sentence for each way in which the plan changes the result to fit its limit.
+    """
+
+    def __init__(
+        self, params: int, pool: int, scratch: int, layers: list[LayerMemory], notes: list[str]
+    ) -> None:
         self.params, self.pool, self.scratch, self.layers = params, pool, scratch, layers
+        self.notes = notes
 
     @property
     def total(self) -> int:
@@ -44,7 +50,7 @@ class Memory:
                 ("total", ""),
             )
         ]
-        return "\n".join([*lines, "-" * len(lines[0]), *totals])
+        return "\n".join([*lines, "-" * len(lines[0]), *totals, *self.notes])
 
 
 def layer_memory(graph: Graph, store: Store, level: int, batch_size: int) -> list[LayerMemory]:

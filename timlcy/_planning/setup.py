@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class TrainedOutput(Protocol):
-    """How one output of the graph is trained. The tasks are these."""
+    """How one output of the graph is trained. Each task has such a class."""
 
     @property
     def skipped_layer(self) -> str | None:
@@ -28,9 +28,11 @@ class TrainedOutput(Protocol):
 
 
 class UpdateRule(Protocol):
-    """The optimisers are these."""
+    """What the planner needs of an optimiser."""
 
     def _slots(self) -> tuple[str, ...]: ...
+
+    def _can_pack_slots(self) -> bool: ...
 
     def _update(self, name: str, weights: View, state: dict[str, View], size: int) -> Call: ...
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import TYPE_CHECKING
 
 from timlcy._kernels import Machine
@@ -12,11 +13,12 @@ from timlcy._model.graph import Graph
 from timlcy._planning.arena import Arena
 from timlcy._planning.inference import PredictionOps
 from timlcy._planning.lowering import lower
-from timlcy._planning.plan import Plan, Training, halvings
+from timlcy._planning.plan import Plan, Savings, Training, halvings
 from timlcy._planning.recomputation import Recomputation
 from timlcy._planning.setup import TrainingSetup
 from timlcy._planning.trunk import Layout, Tiles, Trunk, search
 from timlcy._primitives.builder import LEARNING, PREDICTING, Builder
+from timlcy._primitives.moments import PACKED_MOMENTS
 from timlcy._primitives.op import Call, Op, calls_of
 from timlcy._primitives.persistent import Persistent, State
 from timlcy._primitives.tape import Tape
@@ -26,13 +28,23 @@ from timlcy._support.errors import UnsupportedError
 if TYPE_CHECKING:
     from timlcy._planning.segments import Segment
 
+_SMALL_POOL = 16 * 2**20  # Bytes. A batch is not cut up to make its maps smaller than this.
+_SMALL_MOMENTS = 4 * 2**20  # Bytes. Adam's moments are not packed to save less.
+
 
 class _TrainingOps:
     """A training step's ops, and those with which the same network predicts between steps."""
 
     def __init__(
-        self, graph: Graph, machine: Machine, samples: int, setup: TrainingSetup, winograd: bool
+        self,
+        graph: Graph,
+        machine: Machine,
+        samples: int,
+        setup: TrainingSetup,
+        savings: Savings,
+        winograd: bool,
     ) -> None:
+        self._savings = savings
         self.samples, self._setup, learning = samples, setup, setup.learning_layers(graph)
         new_builder = partial(Builder, machine, samples, PREDICTING, winograd=winograd)
         self._test = PredictionOps(graph, new_builder(), learning)
@@ -55,19 +67,26 @@ class _TrainingOps:
             tape.add(x, self._losses[-1].gradient)
         tape.unwind()
 
-        tracking = [call for op in ops for call in op.updates()]
-        self.independent, self._updates = not tracking, [*tracking, *self._optimizer_calls()]
+        tracked = [calls for op in ops if (calls := op.tracking(bool(savings.group)))]
+        self.can_split = not tracked  # Whether a batch in parts gives the same result.
+        self._updates = [*(calls.update for calls in tracked), *self._optimizer_calls()]
         gradient, self._norm = self._state["gradient"], State(1).view()
-        self._clear = Call("optimizer.Clear", {"y": gradient}, {}, {"size": gradient.size})
+        self._clears = [Call("optimizer.Clear", {"y": gradient}, {}, {"size": gradient.size})]
+        self._clears += [call for calls in tracked for call in calls.before_batch]
+        sums = [call for calls in tracked for call in calls.after_group]
         norm = Call("optimizer.Norm", {"y": self._norm}, {"x": gradient}, {"size": gradient.size})
-        later = [*calls_of(backward.ops), norm, *self._updates]
+        later = [*calls_of(backward.ops), *sums, norm, *self._updates]
         self.recomputation = Recomputation(ops, later, self.trunk.results, samples)
 
     def _lay_out_gradients(self, learners: Sequence[Persistent]) -> None:
         """All gradients are one buffer, and each slot of the optimiser is another like it."""
         size = sum(map(_padded_size, learners))
         slots = self._setup.optimizer._slots() if self._setup.optimizer else ()
-        self._state = {name: State(size).view() for name in ("gradient", *slots)}
+        self._state = {"gradient": State(size).view()}
+        if self._savings.packed_moments:
+            self._state[PACKED_MOMENTS] = State(size, "int16").view()
+        else:
+            self._state |= {name: State(size).view() for name in slots}
         self._gradients: dict[Persistent, View] = {}
         offset = 0
         for weights in learners:
@@ -87,14 +106,14 @@ class _TrainingOps:
         """`pool` is the bytes for each sample towards which the trunk is run in bands."""
         train, test = (_bands(trunk, pool) for trunk in (self.trunk, self._test.trunk))
         timeline = [
-            self._clear,
+            *self._clears,
             *self.trunk.timeline(tiles, train),
             *self.recomputation.timeline(dropped),
         ]
         training = Training(
             Arena(timeline, self.samples, [self._input.buffer], []),
             *(self._input, self._losses, self._gradients, self._state, self._norm),
-            *(len(self._updates), self.independent),
+            *(len(self._clears), len(self._updates), self._savings),
         )
         idle = () if self._setup.optimizer else (self._state["gradient"].buffer, self._norm.buffer)
         return Plan(self.samples, self._test.prediction(tiles, test), training, idle)
@@ -108,7 +127,7 @@ def _bands(trunk: Trunk, pool: int | None) -> Sequence[Segment]:
 
 
 def _padded_size(weights: Persistent) -> int:
-    """Update kernels work on whole cache lines."""
+    """Its values, rounded up to the whole cache lines on which update kernels work."""
     return whole_lines(weights.nbytes()) // 4
 
 
@@ -130,24 +149,64 @@ def _learners(ops: Sequence[Op], fixed: Collection[str]) -> list[Persistent]:
 def plans(
     graph: Graph, machine: Machine, batch: int, setup: TrainingSetup, room: int
 ) -> Iterator[Plan]:
+    """The plans that keep the result, from fast to lean; then those that change it, least first."""
+    choices = [Savings(), *_savings(graph, batch, setup)]
+    for savings in choices:
+        last = savings is choices[-1]
+        if room > 0 or last or not setup.optimizer:
+            yield from _plans_with(savings, graph, machine, batch, setup, room, last)
+
+
+def _savings(graph: Graph, batch: int, setup: TrainingSetup) -> list[Savings]:
+    """Those that save enough to be worth a change in the result. The last saves the most."""
+    if setup.optimizer is None:
+        return []
+    fixed, layers = setup.fixed_parameters(graph), setup.learning_layers(graph)
+    weights = sum(math.prod(p.shape) for name, p in graph.parameters.items() if name not in fixed)
+    packs = setup.optimizer._can_pack_slots() and 6 * weights > _SMALL_MOMENTS
+    norms = [graph[name] for name in layers - setup.fixed_statistics]
+    sizes = [math.prod(node.shape[2:]) for node in norms if node.layer._tracks_statistics]
+    # With one value a sample to normalise, two samples would always give -1 and 1.
+    least = 4 if 1 in sizes else 2
+    sample_bytes = 4 * sum(math.prod(graph[name].shape) for name in layers)
+    halves = halvings(batch)
+    groups = [
+        size
+        for before, size in pairwise(halves)
+        if sizes and size >= least and before * sample_bytes > 2 * _SMALL_POOL
+    ]
+    return [
+        Savings(packed, size) for size in (None, *groups) for packed in (False, True)[: 1 + packs]
+    ][1:]
+
+
+def _plans_with(
+    savings: Savings,
+    graph: Graph,
+    machine: Machine,
+    batch: int,
+    setup: TrainingSetup,
+    room: int,
+    last: bool,
+) -> Iterator[Plan]:
     """Smaller parts of the batch if samples are independent, a leaner trunk, then recomputation."""
-    for samples in halvings(batch):
-        ops = _TrainingOps(graph, machine, samples, setup, winograd=True)
+    for samples in halvings(savings.group or batch):
+        ops = _TrainingOps(graph, machine, samples, setup, savings, winograd=True)
         whole = ops.plan({}, ops.recomputation.cheap)
         peak = max(ops.recomputation.live(ops.recomputation.cheap))
-        # As in predicting, a trunk whose maps would outgrow the cache takes fewer samples at once.
-        cramped = whole.pool > max(whole.comfortable_pool, 2 * peak)
-        if not (cramped and ops.independent and samples > 1):
+        # As in predicting, fewer samples at once are as fast while their maps outweigh the weights.
+        cramped = whole.pool > max(whole.comfortable_pool, min(2 * peak, _SMALL_POOL))
+        if not (cramped and ops.can_split and samples > 1):
             yield whole
-        if not ops.independent:
+        if not ops.can_split:
             break
         if samples > 1:
             del ops, whole
     del whole
     yield from _leaner_plans(ops, room, last=False)
     del ops  # Two lowered graphs at once would show in the process's peak.
-    ops = _TrainingOps(graph, machine, samples, setup, winograd=False)
-    yield from _leaner_plans(ops, room, last=True)
+    ops = _TrainingOps(graph, machine, samples, setup, savings, winograd=False)
+    yield from _leaner_plans(ops, room, last)
 
 
 def _leaner_plans(ops: _TrainingOps, room: int, last: bool) -> Iterator[Plan]:
@@ -162,7 +221,7 @@ def _leaner_plans(ops: _TrainingOps, room: int, last: bool) -> Iterator[Plan]:
         spare = room - (plan.total() - plan.pool)
         yield plan
         del plan
-    if spare > 0 or last:
+    if spare >= recomputation.least_live() or last:
         # Placing blocks is slow, so it waits for a layout that may fit, or that may be the least.
         layouts = (
             ops.layout(dropped, peak // samples)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from timlcy._primitives import movement
 from timlcy._primitives.builder import Builder
 from timlcy._primitives.elementwise import along_channels
-from timlcy._primitives.op import NO_CLAMP, Call, Clamp, Fixed, Op
+from timlcy._primitives.op import NO_CLAMP, Call, Clamp, Fixed, Op, Tracking
 from timlcy._primitives.persistent import State
 from timlcy._primitives.views import NHWC, Buffer, View, innermost
 
@@ -70,11 +70,16 @@ class BatchNorm(Op):
         if dx:
             tape.add(x, dx)
 
-    def updates(self) -> list[Call]:
+    def tracking(self, in_groups: bool) -> Tracking | None:
         if self.momentum is None:
-            return []
-        settings = {**_matrix(self.y), "momentum": self.momentum}
-        return [Call("norm.Track", self.running, {"state": self.state}, settings)]
+            return None
+        state, matrix, before, after = self.state, _matrix(self.y), [], []
+        if in_groups:
+            state = State(self.state.size).view()
+            before = [Call("optimizer.Clear", {"y": state}, {}, {"size": state.size})]
+            after = [Call("norm.Accumulate", {"totals": state}, {"state": self.state}, matrix)]
+        settings = {**matrix, "momentum": self.momentum, "accumulated": in_groups}
+        return Tracking(before, after, Call("norm.Track", self.running, {"state": state}, settings))
 
 
 def batch_norm(

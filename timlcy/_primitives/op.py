@@ -6,7 +6,7 @@ import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from timlcy._primitives.views import View
 from timlcy._primitives.window import Window
@@ -83,6 +83,14 @@ class Call:
         return (self,)
 
 
+class Tracking(NamedTuple):
+    """The calls that keep an op's running statistics."""
+
+    before_batch: list[Call]
+    after_group: list[Call]  # After each group of the batch, if it runs in groups.
+    update: Call  # Once the step is accepted.
+
+
 class Op:
     """Computes y from its inputs. Several ops may each write a part of one buffer."""
 
@@ -121,9 +129,9 @@ class Op:
         """Emit the ops that compute each wanted gradient, and hand their results to the tape."""
         raise NotImplementedError
 
-    def updates(self) -> list[Call]:
-        """The calls that change its state when a training step is accepted."""
-        return []
+    def tracking(self, in_groups: bool) -> Tracking | None:
+        """None unless it uses the batch's statistics, so that samples depend on each other."""
+        return None
 
     def absorb_sum(self, other: View) -> bool:
         return False

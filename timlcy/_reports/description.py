@@ -23,8 +23,9 @@ SIZES = "params", "pool", "scratch", "total"
 
 
 def inspect(net: Network) -> dict[str, Any]:
-    """What `timlcy inspect --json` prints, for this network's batch size, threads and limit."""
-    settings = {name: getattr(net, name) for name in ("batch_size", "threads", "memory_limit")}
+    """What `timlcy inspect --json` prints, for this network's settings."""
+    names = "batch_size", "threads", "memory_limit", "precision"
+    settings = {name: getattr(net, name) for name in names}
     return describe(net._model, {}, **settings)
 
 
@@ -35,10 +36,13 @@ def describe(model: Model, ready: dict[int, Network], **settings: Any) -> dict[s
         try:
             net = ready.get(level) or planned(model, level, **settings)
             sizes = {name: getattr(net.memory, name) for name in SIZES}
-            levels.append({"level": level, **sizes, "least_limit": net._session.least_memory()})
+            least, notes = net._session.least_memory(), net.memory.notes
+            levels.append({"level": level, **sizes, "least_limit": least, "notes": notes})
         except Error as error:
             levels.append({"level": level, "error": str(error)})
-    return _facts(model) | {"batch_size": settings["batch_size"], "levels": levels}
+    machine = _kernels.machine(settings["precision"])
+    plans = {"precision": machine.precision, "batch_size": settings["batch_size"], "levels": levels}
+    return _facts(model, machine) | plans
 
 
 def planned(model: Model, level: int, **settings: Any) -> Network:
@@ -57,10 +61,10 @@ def plot_pool(net: Network, path: PathLike) -> None:
     plots.pool([(b.layer, b.offset, b.size, b.first, b.last) for b in blocks], title, path)
 
 
-def _facts(model: Model) -> dict[str, Any]:
+def _facts(model: Model, machine: _kernels.Machine) -> dict[str, Any]:
     graph = model.graph
     counts = {name: math.prod(need.shape) for name, need in graph.parameters.items()}
-    types = layer_types(graph, _kernels.machine())
+    types = layer_types(graph, machine)
     layers = [
         {
             "name": node.name,

@@ -34,6 +34,7 @@ def bench(net: Network, *, repeats: int | None = None) -> dict[str, Any]:
         "input_shape": list(net.input_shape),
         "batch_size": net.batch_size,
         "threads": net.threads,
+        "precision": net.precision,
         "memory": net.memory.total,
         "repeats": repeats,
         **_speed(seconds, sum(layer["multiply_adds"] for layer in layers)),

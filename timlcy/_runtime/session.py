@@ -203,7 +203,8 @@ class Session:
             self._make_room(plan)
             layers = layer_memory(self.model.graph, self.model.store, level, batch_size)
             params = plan.params + self._beside(plan)
-        return Memory(params, plan.pool, plan.scratch(plan.workers) + self._reserved, layers)
+        notes = plan.training.savings.notes() if plan.training else []
+        return Memory(params, plan.pool, plan.scratch(plan.workers) + self._reserved, layers, notes)
 
     def least_memory(self) -> int:
         """The lowest limit under which this session could be planned."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple, cast
 
 from timlcy._kernels import Machine
 from timlcy._planning.plan import Plan
+from timlcy._primitives.moments import PACKED_MOMENTS, PackedMoment
 from timlcy._primitives.persistent import Persistent
 from timlcy._runtime.engine import Engine
 from timlcy._runtime.packed_weights import InPlan, Packed
@@ -43,7 +45,12 @@ class TrainingEngine(Engine):
         norm = len(arena.entries) - training.updates - 1
         self._clear, self._passes, self._measure, self._update = (
             self.program(arena, slice(*part))
-            for part in ((0, 1), (1, norm), (norm, norm + 1), (norm + 1, None))
+            for part in (
+                (0, training.clears),
+                (training.clears, norm),
+                (norm, norm + 1),
+                (norm + 1, None),
+            )
         )
         self._input, self._norm = self.array(training.input, arena), self.array(training.norm)
         self._losses = [
@@ -69,8 +76,8 @@ class TrainingEngine(Engine):
         x = x if isinstance(x, LazyRows) else x.reshape(-1, *self._input.shape[1:])
         self._samples, loss = max(len(x), 1), 0.0
         self._clear.run(1, threads)
-        for start in range(0, len(x), self.plan.samples):
-            size = min(self.plan.samples, len(x) - start)
+        for start, stop in pairwise([*self._part_starts(len(x)), len(x)]):
+            size = stop - start
             _copy_rows(self._input[:size], x, start)
             for (buffers, factor, _), target in zip(self._losses, targets):
                 factor[...] = target.factor
@@ -80,6 +87,13 @@ class TrainingEngine(Engine):
             for (_, _, sums), target in zip(self._losses, targets):
                 loss += target.factor * math.fsum(sums[:size, 0].tolist())
         return loss
+
+    def _part_starts(self, samples: int) -> Sequence[int]:
+        """Where each part of a batch begins. Groups are made even, so that none is left tiny."""
+        starts = range(0, samples, self.plan.samples)
+        if self.training.savings.group:
+            return [index * samples // len(starts) for index in range(len(starts))]
+        return starts
 
     def gradient_norm(self, threads: int) -> float:
         self._measure.run(1, threads)
@@ -107,10 +121,14 @@ class TrainingEngine(Engine):
 
     def slot(self, name: str) -> dict[str, InPlan]:
         """The "gradient", or a slot of the optimiser, for each parameter that learns."""
-        whole = self.array(self.training.state[name])[0]
+        is_packed = name not in self.training.state
+        whole = self.array(self.training.state[PACKED_MOMENTS if is_packed else name])[0]
         return {
             weights.parameter: InPlan(
-                Packed(weights, whole[view.offset : view.offset + view.size]),
+                Packed(
+                    PackedMoment(weights, name) if is_packed else weights,
+                    whole[view.offset : view.offset + view.size],
+                ),
                 self._store[weights.parameter].shape,
             )
             for weights, view in self.training.gradients.items()

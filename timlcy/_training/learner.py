@@ -77,6 +77,8 @@ class Learner:
         buffers += _pixels_to_count(session, shares)
         self._engine = session.plan_training(setup, shares, buffers)
         self.fixed_parameters = setup.fixed_parameters(session.model.graph)
+        for note in self._engine.training.savings.notes():
+            log.warning("%s A higher memory limit avoids this.", note)
         if untracked:
             self._warn_of_norms("so it keeps to its running statistics, as if they were frozen")
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from timlcy._primitives.moments import LARGEST_RATIO, PACKED_MOMENTS
 from timlcy._primitives.op import Call
 from timlcy._primitives.views import View
 from timlcy._support import checks
@@ -42,6 +43,10 @@ class Optimizer:
     def _slots(self) -> tuple[str, ...]:
         """The arrays, each as large as the weights, that it keeps from step to step."""
         raise NotImplementedError
+
+    def _can_pack_slots(self) -> bool:
+        """Whether `_update` also takes a state in which PACKED_MOMENTS stands for the slots."""
+        return False
 
     def _update(self, name: str, weights: View, state: dict[str, View], size: int) -> Call:
         raise NotImplementedError
@@ -104,12 +109,18 @@ class Adam(Optimizer):
         self._epsilon = checks.number("epsilon", epsilon, 1e-30)
 
     def _slots(self) -> tuple[str, ...]:
-        return "mean", "square"
+        return "square", "mean"  # Packed moments must be restored in this order.
+
+    def _can_pack_slots(self) -> bool:
+        """Only if these betas keep the mean within the packed range, whatever the gradients."""
+        first, second = self._betas
+        return (1 - first) ** 2 * second < LARGEST_RATIO**2 * (1 - second) * (second - first**2)
 
     def _update(self, name: str, weights: View, state: dict[str, View], size: int) -> Call:
+        moments = {slot: view for slot, view in state.items() if slot != "gradient"}
         return Call(
-            "optimizer.Adam",
-            {"weights": weights, "mean": state["mean"], "square": state["square"]},
+            "optimizer.PackedAdam" if PACKED_MOMENTS in state else "optimizer.Adam",
+            {"weights": weights, **moments},
             {"gradient": state["gradient"]},
             {
                 "size": size,

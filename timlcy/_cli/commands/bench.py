@@ -18,6 +18,7 @@ EXAMPLES = """\
 
 def add_options(parser: ArgumentParser) -> None:
     shared.add_model(parser, f"{shared.FILES}, or one of {shared.BUILT_IN}")
+    shared.add_precision(parser)
     shared.add_batch_size(parser, 1)
     parser.add_argument("--repeats", type=int, metavar="N", help="default: a second's worth")
     shared.add_json(parser)
@@ -30,7 +31,7 @@ def run(options: Namespace) -> None:
     model = load_options.any_model(options)
     model.untrained = False  # Initial weights take as long as any others.
     net = network_of(
-        model, level=3, batch_size=options.batch_size, **load_options.resources(options)
+        model, level=3, batch_size=options.batch_size, **load_options.to_predict(options)
     )
     report = {"model": options.model} | timlcy.bench(net, repeats=options.repeats)
     (print_json if options.json else _print)(report)
@@ -50,5 +51,5 @@ def _print(report: dict[str, Any]) -> None:
         f"{shape_text(report['input_shape'])} (median of {report['repeats']}), "
         f"{report['gflops']:.1f} GFLOP/s, in {format_bytes(report['memory'])}\n"
         f"{report['machine']['cpu']}, {report['machine']['kernels']} kernels, "
-        f"{report['threads']} thread(s)"
+        f"{report['threads']} thread(s), {report['precision']}"
     )

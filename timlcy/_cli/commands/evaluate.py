@@ -15,6 +15,7 @@ EXAMPLES = """\
 
 def add_options(parser: ArgumentParser) -> None:
     shared.add_model(parser)
+    shared.add_precision(parser)
     shared.add_data(parser)
     shared.add_batch_size(parser)
     add = parser.add_argument
@@ -32,7 +33,7 @@ def run(options: Namespace) -> None:
 
     model = load_options.named_model(options)
     data = load_options.data(options, model.ignore_label, task=declared_task(model))
-    net = batched_network(model, batch_size=options.batch_size, **load_options.resources(options))
+    net = batched_network(model, batch_size=options.batch_size, **load_options.to_predict(options))
     if options.ignore_label is not None:
         net.ignore_label = options.ignore_label
     result = net.evaluate(

@@ -22,6 +22,7 @@ _SIZES = "params", "pool", "scratch", "total"
 
 def add_options(parser: ArgumentParser) -> None:
     shared.add_model(parser, f"{shared.FILES}, or one of {shared.BUILT_IN}")
+    shared.add_precision(parser)
     shared.add_batch_size(parser, 1)
     add = parser.add_argument
     add("--level", type=int, choices=(1, 2, 3), help="show this level's memory layer by layer")
@@ -38,7 +39,7 @@ def run(options: Namespace) -> None:
     if options.plot is not None:
         plots.check(options.plot)
     model = load_options.any_model(options)
-    settings = {"batch_size": options.batch_size} | load_options.resources(options)
+    settings = {"batch_size": options.batch_size} | load_options.to_predict(options)
     net = description.planned(model, options.level or 3, **settings)
     report = description.describe(model, {net.level: net}, **settings)
     if options.data is not None:
@@ -59,7 +60,7 @@ def _recipes(options: Namespace) -> dict[str, Any]:
 
     model = load_options.read_model(options, options.input_shape, classes=options.classes)
     data = load_options.data(options, model.ignore_label)
-    return recipes.compare(model, data, **load_options.resources(options))
+    return recipes.compare(model, data, **load_options.to_predict(options))
 
 
 def _print_recipes(found: dict[str, Any]) -> None:
@@ -94,6 +95,7 @@ def _print(report: dict[str, Any], by_layer: str | None) -> None:
         "input": shape_text(report["input_shape"]),
         "output": ", ".join(outputs),
         "task": report["task"],
+        "precision": report["precision"],
         "parameters": f"{report['parameters']:,}" + ("" if report["trained"] else ", not trained"),
         "preprocessing": "; ".join(steps) or "none recorded",
         "pixels' scale": BASES[report["scaling_basis"]] or None,
@@ -125,4 +127,5 @@ def levels_table(plans: list[dict[str, Any]]) -> str:
             title = f"{found['level']}: {_LEVELS[found['level']]}"
             rows.append([title, *sizes, f"{math.ceil(10 * least / unit) / 10} {name}"])
     refusals = [f"level {found['level']}: {found['error']}" for found in plans if "error" in found]
-    return "\n".join([table(rows, "<>>>>>"), *refusals])
+    notes = [note for found in plans for note in found.get("notes", ())]
+    return "\n".join([table(rows, "<>>>>>"), *notes, *refusals])

@@ -34,6 +34,7 @@ _STDIN = "-"
 
 def add_options(parser: ArgumentParser) -> None:
     shared.add_model(parser)
+    shared.add_precision(parser)
     add = parser.add_argument
     add("images", nargs="+", metavar="IMAGE", help="image files, folders of them, or - for frames")
     add("--top", type=int, default=5, metavar="K", help="how many classes to give (default: 5)")

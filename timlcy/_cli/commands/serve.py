@@ -28,7 +28,7 @@ def add_options(parser: ArgumentParser) -> None:
         "--forget", action="store_true", help="keep only the model's trunk, and none of its classes"
     )
     camera_options.add(parser)
-    parser.set_defaults(may_keep_source=True)
+    parser.set_defaults(may_keep_source=True, precision="float32")
 
 
 def run(options: Namespace) -> None:

@@ -17,6 +17,7 @@ EXAMPLES = """\
 
 def add_options(parser: ArgumentParser) -> None:
     shared.add_model(parser)
+    shared.add_precision(parser)
     parser.add_argument("source", metavar="SOURCE", help=camera_options.SOURCES)
     camera_options.add(parser)
 

@@ -23,10 +23,10 @@ def json_entries(path: str) -> Iterator[tuple[str, Any]]:
 
     The items of a file that is itself a list have the key "".
     """
-    with open_for_reading(path) as file:
+    with open_for_reading(path) as file, io.TextIOWrapper(file, "utf-8-sig") as text:
         check_export_size(path, file)
         try:
-            yield from _Reader(io.TextIOWrapper(file, "utf-8-sig"), path).entries()
+            yield from _Reader(text, path).entries()
         except OSError as error:
             raise unreadable(path, error) from error
         except (UnicodeDecodeError, RecursionError) as error:

@@ -335,6 +335,21 @@ def network_of(model: Model, **settings: Any) -> Network:
     return Network._for(_planned(Session(model, Settings.checked(**settings))))
 
 
+def network_to_train(model: Model, **settings: Any) -> Network:
+    """A network with no plan until its Trainer makes one. A refusal then names training's limit."""
+    return Network._for_trainer(model, **settings)
+
+
+def session_of(net: Network) -> Session:
+    return net._session
+
+
+def copied_model(net: Network) -> Model:
+    """A copy of the network's model, which a job may change."""
+    with net._session.lock:
+        return net._model.with_graph(net._model.graph)
+
+
 def batched_network(
     model: Model,
     threads: int | None,

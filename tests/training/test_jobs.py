@@ -144,6 +144,33 @@ def test_mistakes_can_be_taught_back(cli, names):
     assert (report["classes"], report["images"]) == (classes, [6, 6])
 
 
+def test_mistakes_in_arrays_can_be_taught_back(cli):
+    images = np.stack([noisy(colour, seed=50 + k) for k in range(3) for colour in COLOURS])
+    np.savez("old.npz", images=images, labels=np.arange(9) % 3)
+    np.savez("new.npz", images=images + 1, labels=np.arange(9) % 3 % 2)
+    cli("teach base.timlcy --data old.npz --out m.timlcy")
+    cli("evaluate m.timlcy --data new.npz --mistakes wrong.csv")
+    assert cli("teach m.timlcy --data wrong.csv --out m.timlcy --json")["images"] == [6, 3, 3]
+    np.savez("new.npz", images=images, labels=np.arange(9) % 3)
+    assert "does not hold" in cli.fails("teach m.timlcy --data wrong.csv --out m.timlcy")
+
+
+def test_an_empty_list_of_mistakes_teaches_nothing(cli):
+    cli("teach base.timlcy --data photos --out m.timlcy")
+    cli("evaluate m.timlcy --data photos --mistakes wrong.csv")
+    report = cli("teach m.timlcy --data wrong.csv --out m.timlcy --json")
+    assert (report["taught"], report["images"]) == (0, [10, 10, 10])
+
+
+def test_what_a_model_of_one_class_missed_can_be_taught_back(cli):
+    save(Path("parts/red/0.png"), noisy("blue", seed=70))
+    save(Path("parts/scratched/0.png"), noisy("red", seed=71))
+    cli("teach base.timlcy --data photos/red --out m.timlcy")
+    cli("evaluate m.timlcy --data parts --mistakes wrong.csv")
+    assert cli("teach m.timlcy --data wrong.csv --out m.timlcy --json")["images"] == [11, 1]
+    assert cli("evaluate m.timlcy --data parts --json")["classes"] == ["red", "unknown"]
+
+
 @pytest.mark.parametrize("job", [timlcy.finetune, timlcy.teach])
 def test_the_sides_of_a_wide_frame_are_seen(job):
     random = np.random.default_rng(0)

@@ -12,7 +12,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from timlcy._data import discovery, hold_out, numbering
+from timlcy._data import discovery, hold_out, numbering, sample_lists
 from timlcy._data.classes import as_real
 from timlcy._data.dataset import Dataset
 from timlcy._data.export import Annotation
@@ -52,6 +52,8 @@ def read_data(
         ignore_label = checks.integer("the ignored label", ignore_label, -(2**31))
     seed, hold_out = checks.seed(seed), checks.fraction("the share that is held out", hold_out)
     task = task if task is None else checks.choice("task", task, TASKS)
+    if part := sample_lists.listed_samples(source, lambda path: read_data(path).splits.values()):
+        return Data({WHOLE: part}, seed, [source, part.source], hold_out=0)
     asked = next((annotation for annotation in Annotation if annotation.value == task), None)
     export = discovery.read(source, asked, classes is not None)
     given = None if classes is None else class_names(classes, export.texts())
@@ -181,7 +183,8 @@ class Data:
         else:
             held = hold_out.by_content(whole, self._hold_out, self._seed, learnt, self.levels)
         if not held.any():
-            log.info("%s has too few samples to hold any out for validation", whole.source)
+            which = "samples that the model has not learnt" if learnt else "samples"
+            log.info("%s has too few %s to hold any out for validation", whole.source, which)
             return whole, None
         log.info(
             "%s is not split into train and val: held out %d of its %d samples, with seed %d",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import cached_property
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from timlcy._data import provenance, tables
+from timlcy._data import provenance, sample_lists
 from timlcy._data.data import Data
 from timlcy._data.dataset import Dataset
 from timlcy._data.feed import ArrayFeed, DatasetFeed, Feed
@@ -20,7 +19,6 @@ from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support import checks, plots
 from timlcy._support.errors import ArgumentError, DataError
 from timlcy._support.lazy_rows import LazyRows
-from timlcy._support.text import as_typed
 from timlcy._support.text_table import table
 from timlcy._support.types import Array, Floats
 from timlcy._tasks.objective import objective_for, objectives_of
@@ -253,17 +251,11 @@ def _listing(path: PathLike, metric: Metric, feed: Feed) -> Iterator[Listener]:
     """Yield a listener that writes a row of CSV for each image that the model gets wrong."""
     if not isinstance(feed, DatasetFeed):
         raise ArgumentError("mistakes are listed by file, so give data from open_data, not arrays")
-    with tables.writing(path, ["file", *metric.mistake_headings()]) as write:
+    with sample_lists.writing(path, feed.dataset, metric.mistake_headings()) as write:
 
         def listen(indices: list[int], outputs: list[Floats], labels: Array) -> None:
             for index, row in zip(indices, metric.mistakes(outputs, labels)):
                 if row:
-                    write(file_of(feed.dataset, index), *row)
+                    write(index, *row)
 
         yield listen
-
-
-def file_of(samples: Dataset, index: int) -> str:
-    """A sample's whole path, which leads to it from anywhere; or its number, in an array."""
-    images = samples.images
-    return as_typed(os.path.abspath(images[index])) if isinstance(images, list) else str(index)

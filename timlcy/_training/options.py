@@ -116,11 +116,10 @@ class Options:
         self, data: PathLike | OpenedData, *, task: str | None, ignore_label: int | None = None
     ) -> Data:
         """This rank's data. `ignore_label` is the model's, which the user's overrides."""
-        if isinstance(data, OpenedData):
-            opened: Data = unwrapped(data)
-            return opened
+        if isinstance(given := unwrapped(data), Data):
+            return given
         return read_data(
-            self.ranks.own_path(data),
+            self.ranks.own_path(given),
             classes=self.classes,
             ignore_label=ignore_label if self.ignore_label is None else self.ignore_label,
             seed=self.seed or 0,

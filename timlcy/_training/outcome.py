@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from timlcy._data import tables
+from timlcy._data import sample_lists
 from timlcy._data.data import Data
 from timlcy._network import Network
 from timlcy._support.files import PathLike
 from timlcy._support.log import log
-from timlcy._tasks.evaluation import Evaluation, file_of
+from timlcy._tasks.evaluation import Evaluation
 from timlcy._training.history import History
 from timlcy._training.options import Options
 
@@ -47,9 +47,8 @@ def concluded(
 
 def list_held_out(path: PathLike, data: Data) -> None:
     """Write the images that were validated on as CSV, in a form that `open_data` reads."""
-    samples = data.val
-    columns = (samples or data.train).label_columns()
-    with tables.writing(path, ["file", *columns]) as write:
-        if samples:
-            for index, *cells in zip(samples.picks.tolist(), *columns.values()):
-                write(file_of(samples, index), *cells)
+    samples = data.val or data.train.subset(data.train.picks[:0])
+    columns = samples.label_columns()
+    with sample_lists.writing(path, samples, list(columns)) as write:
+        for row in zip(samples.picks.tolist(), *columns.values()):
+            write(*row)

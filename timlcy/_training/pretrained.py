@@ -9,11 +9,10 @@ import numpy as np
 from timlcy import _built_in
 from timlcy._data.images.preprocessing import input_layout
 from timlcy._model.model import Model
-from timlcy._network import Network
+from timlcy._network import Network, copied_model
 from timlcy._opening import open_model
 from timlcy._support.errors import ArgumentError
 from timlcy._support.files import PathLike
-from timlcy._training.networks import copied_model
 from timlcy._training.options import Options
 
 _LEAST_USUAL_CROP = 0.8  # Of the short side. ImageNet's recipes keep from 0.875 to all of it.

@@ -13,7 +13,7 @@ from timlcy._data.feed import DatasetFeed, Feed
 from timlcy._data.images import augmentation
 from timlcy._data.public import unwrapped
 from timlcy._model.model import Model
-from timlcy._network import Network
+from timlcy._network import Network, session_of
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support.errors import ArgumentError
 from timlcy._support.files import PathLike
@@ -27,7 +27,6 @@ from timlcy._training.fleet import exchange, joined
 from timlcy._training.fleet.alone import Fleet
 from timlcy._training.history import History
 from timlcy._training.learner import Learner
-from timlcy._training.networks import session_of
 from timlcy._training.optimizers import Optimizer
 from timlcy._training.splitting import split_for_training
 

@@ -57,7 +57,8 @@ def _with_unknown(ranking: Ranking, oddness: float) -> Ranking:
     if oddness <= 1:
         return ranking
     doubt = doubt_of(oddness)
-    return [(UNKNOWN, doubt), *((label, score * (1 - doubt)) for label, score in ranking)]
+    scores = {label: score * (1 - doubt) for label, score in ranking}
+    return [(UNKNOWN, doubt + scores.pop(UNKNOWN, 0)), *scores.items()]  # It may be a class too.
 
 
 DECODER = ClassesDecoder

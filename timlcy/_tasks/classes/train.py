@@ -42,8 +42,8 @@ class ClassesObjective(CrossEntropy):
 
     def labelling(self, dataset: Dataset) -> Labelling:
         known = self.model.classes
-        if self.output.width == 1 and known and known[1:] == [UNKNOWN]:
-            dataset = _as_one_class_or_unknown(dataset, known[0])
+        if known and len(known) == 2 and UNKNOWN in known:
+            dataset = _as_one_class_or_unknown(dataset, known[known[0] == UNKNOWN])
         return ClassLabelling(dataset, known, self.decoder.classes, self.model.ignore_label)
 
     def metric(self, top: int, labelling: Labelling | None = None) -> Metric:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from timlcy._data.dataset import Dataset
 from timlcy._model.model import Model
-from timlcy._network import batched_network
+from timlcy._network import batched_network, network_to_train, session_of
 from timlcy._runtime.session import Session, Settings
 from timlcy._storage.sources import Source
 from timlcy._support.errors import DataError
@@ -23,7 +23,6 @@ from timlcy._training.fleet import agreement
 from timlcy._training.history import History
 from timlcy._training.interruption import Interruption
 from timlcy._training.job import Job
-from timlcy._training.networks import network_to_train, session_of
 from timlcy._training.options import Options
 from timlcy._training.trainer import Trainer, learner_of, planned_run
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from timlcy._data.dataset import Dataset
+from timlcy._network import network_to_train
 from timlcy._tasks import heads
 from timlcy._tasks.fitting import NewHead
 from timlcy._training import defaults
 from timlcy._training.epochs import TrainingRun
-from timlcy._training.networks import network_to_train
 from timlcy._training.options import Options
 from timlcy._training.trainer import Trainer, feeds_for, planned_run
 from timlcy.layers import BatchNorm

@@ -8,7 +8,7 @@ from timlcy._data import provenance
 from timlcy._data.public import OpenedData
 from timlcy._formats import native
 from timlcy._model.task_table import TASKS
-from timlcy._network import Network, network_of
+from timlcy._network import Network, network_of, session_of
 from timlcy._planning.plan import LimitTooLowError
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support.errors import ArgumentError, DataError
@@ -22,7 +22,6 @@ from timlcy._training.epochs import TrainingRun, validate
 from timlcy._training.finetune.on_features import FeatureStage
 from timlcy._training.finetune.on_images import run_on_images
 from timlcy._training.finetune.teachable import SumsForLater
-from timlcy._training.networks import session_of
 from timlcy._training.options import Options
 from timlcy._training.outcome import Outcome, concluded
 from timlcy._training.room import Files

@@ -10,7 +10,7 @@ from timlcy._data.classes import Classes, in_order
 from timlcy._data.data import Data
 from timlcy._data.dataset import Dataset
 from timlcy._data.discovery import NoImagesError, UnlabelledError
-from timlcy._data.public import OpenedData
+from timlcy._data.public import OpenedData, unwrapped
 from timlcy._data.tree import WHOLE, images_under, is_image, tidy
 from timlcy._formats import native
 from timlcy._model.lessons import Lessons, reading_of
@@ -66,7 +66,7 @@ class Lesson:
         self.selection = Selection(samples, self.known, self.learnt, options.ranks)
         classes = {*self.known, *self.selection.shown.values()}
         if not (earlier or options.forget or is_new):
-            _check_nothing_is_forgotten(source, classes)
+            _check_nothing_is_forgotten(source, kind, classes)
         self._plan(sorted(classes) or [""])
 
     def _plan(self, classes: list[str]) -> None:
@@ -142,11 +142,11 @@ def _teaching_class(task: str | None, source: Model) -> type[Teaching]:
 def _open_lesson(data: PathLike | OpenedData, task: str, options: Options) -> Data | None:
     """As `open_data`, but loose images, or just one, are of the class that their folder names.
 
-    It returns None for a board that has no images, where other boards may have some.
+    It returns None for an empty list of mistakes, and for a fleet's board that has no images.
     """
-    if isinstance(data, OpenedData):
-        return options.read_data(data, task=task)
-    source = as_path(options.ranks.own_path(data))
+    if isinstance(given := unwrapped(data), Data):
+        return given
+    source = as_path(options.ranks.own_path(given))
     if os.path.isfile(source) and is_image(source):
         folder, images = os.path.dirname(source), [source]
     else:
@@ -155,7 +155,7 @@ def _open_lesson(data: PathLike | OpenedData, task: str, options: Options) -> Da
         except UnlabelledError:
             folder, images = source, list(images_under(source))
         except NoImagesError:
-            if options.ranks.datasets == 1:
+            if options.ranks.datasets == 1 and not os.path.isfile(source):
                 raise
             return None
     name = tidy(os.path.basename(os.path.abspath(folder)))
@@ -176,9 +176,12 @@ def _traits(source: Model, samples: Dataset | None) -> Document:
     }
 
 
-def _check_nothing_is_forgotten(source: Model, classes: Collection[str]) -> None:
+def _check_nothing_is_forgotten(
+    source: Model, kind: type[Teaching], classes: Collection[str]
+) -> None:
     """A model without sums cannot keep its classes. That matters if the user trained them."""
-    if not (lost := [name for name in source.classes or () if name not in classes]):
+    own = source.classes or (kind.classes_of(source) if source.trained_on else ())
+    if not (lost := [name for name in own if name not in classes]):
         return
     if source.trained_on:
         raise ArgumentError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from timlcy._data import fingerprints
 from timlcy._data.rows import Rows
-from timlcy._network import batched_network
+from timlcy._network import batched_network, session_of
 from timlcy._runtime import allocation
 from timlcy._runtime.session import Session
 from timlcy._storage.sources import InMemory, Source
@@ -19,7 +19,6 @@ from timlcy._support.types import Floats
 from timlcy._tasks.fitting import Examples, Features, Teaching
 from timlcy._training.features import FeatureCache
 from timlcy._training.fleet.alone import Fleet
-from timlcy._training.networks import session_of
 from timlcy._training.options import Options
 from timlcy._training.teach.selection import Selection
 

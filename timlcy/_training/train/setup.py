@@ -16,7 +16,7 @@ from timlcy._data.public import OpenedData
 from timlcy._formats import caffe
 from timlcy._formats.caffe.importer import has_mean_by_channel
 from timlcy._model.model import Model
-from timlcy._network import Network
+from timlcy._network import Network, copied_model
 from timlcy._opening import declared_task, name_classes, open_model
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, DataError
@@ -27,7 +27,6 @@ from timlcy._tasks.fitting import mean_over_boards
 from timlcy._tasks.objective import objective_class, objective_for
 from timlcy._training.caffe_solver import Solver, read_solver
 from timlcy._training.fleet.alone import Fleet
-from timlcy._training.networks import copied_model
 from timlcy._training.options import Options
 
 # The longest side that is kept as it is, and the size that larger photos are given.

@@ -7,7 +7,7 @@ import math
 from timlcy._data import provenance
 from timlcy._data.public import OpenedData
 from timlcy._formats import native
-from timlcy._network import Network
+from timlcy._network import Network, network_to_train
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError
@@ -16,7 +16,6 @@ from timlcy._support.text import format_bytes
 from timlcy._training import defaults
 from timlcy._training.caffe_solver import Solver
 from timlcy._training.checkpoint import open_checkpoint
-from timlcy._training.networks import network_to_train
 from timlcy._training.options import Options
 from timlcy._training.outcome import Outcome, concluded
 from timlcy._training.room import Files

@@ -165,6 +165,7 @@ FORMS = {
     "in shares": lambda yolo: yolo.joined(box_unit=SIZE[::-1], point_unit=SIZE[::-1]),
     "only boxes in shares": lambda yolo: yolo.joined(box_unit=SIZE[::-1]),
     "only points in shares": lambda yolo: yolo.joined(point_unit=SIZE[::-1]),
+    "through a choice": lambda yolo: yolo.f.Where(yolo.f.Greater(y := yolo.joined(), -1e6), y, 0.0),
     "as corners": lambda yolo: yolo.joined(corners=True),
     "transposed": lambda yolo: yolo.f.Transpose(yolo.joined(), perm=[0, 2, 1]),
     "by role": Yolo.decoded,

@@ -32,6 +32,9 @@ _OPERATIONS: dict[str, Callable[[Array, Array], Array]] = {
     "maximum": np.maximum,
     "minimum": np.minimum,
     "power": np.power,
+    "greater": np.greater,
+    "equal": np.equal,
+    "select_if": lambda condition, x: np.where(condition, x, 0),
 }
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "affine": lambda x, a, b, *_: a * x + b,
@@ -83,7 +86,9 @@ def computed(
     if isinstance(layer, Scale):
         return np.asarray(x * per_channel(store, node, "weight") + per_channel(store, node, "bias"))
     if isinstance(layer, _Combination) and layer._operation in _OPERATIONS:
-        return functools.reduce(_OPERATIONS[layer._operation], inputs)
+        is_linear = layer._operation in ("add", "subtract", "multiply", "divide")
+        operation = _OPERATIONS[layer._operation]
+        return functools.reduce(operation, inputs) if is_linear or not linear else None
     if isinstance(layer, _Activation) and layer._function in _FUNCTIONS:
         constants = layer._constants()
         is_linear = layer._function == "affine" or (layer._function, *constants[2:]) == ("power", 1)

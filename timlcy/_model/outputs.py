@@ -26,7 +26,7 @@ _PLACE_AXES = {"image": 0, "pixel": 2}
 
 
 class Output(NamedTuple):
-    """`task` is how the output is read.
+    """One of a model's outputs, with the `task` by which it is read.
 
     Where that is only a guess it counts as "values", until names for its classes, or labels to
     train or score it on, show that the guess was meant.
@@ -42,7 +42,7 @@ class Output(NamedTuple):
 
     @property
     def width(self) -> int:
-        """The numbers for each place."""
+        """How many numbers the output has for each image or pixel."""
         return 1 if self.axis is None else self.shape[self.axis]
 
     @property
@@ -150,7 +150,7 @@ def _repeats(graph: Graph, first: str, second: str) -> bool:
 
 
 def carried_over(old: Sequence[Output], graph: Graph) -> list[Output]:
-    """For a changed graph: what was known of each output that is still there, and still fits."""
+    """A changed graph's outputs, with what was known of each that is still there and fits."""
     known, outputs = {output.name: output for output in old}, []
     for output in infer(graph):
         if (before := known.get(output.name)) and len(before.shape) == len(output.shape):

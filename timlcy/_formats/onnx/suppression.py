@@ -71,7 +71,7 @@ class EmbeddedNms:
         self.limits: list[bytes] = [name for name in node.input[2:5] if name]
 
     def _picked_classes(self) -> list[bytes]:
-        """Where each box has one score, its class is picked out beside it, from an ArgMax."""
+        """The ArgMax that gives each box's class, in a graph where a box has only one score."""
         wanted = {name for node in self._tail for name in node.input}
         wanted -= {name for node in (self._node, *self._tail) for name in node.output}
         found = []
@@ -103,7 +103,7 @@ class EmbeddedNms:
         return [parts[2], *(y.name for y in self._graph.output if y.name not in picked)]
 
     def _before_shift(self, boxes: bytes) -> bytes | None:
-        """YOLO's exporters move each class's boxes far apart, and then suppress all as one."""
+        """The boxes before YOLO's exporters move each class's apart, to suppress all as one."""
         joined = self._maker(boxes, b"Concat")  # Ultralytics' has room for an angle.
         total = self._maker(joined.input[0] if joined else boxes, b"Add")
         for plain, shift in (total.input, total.input[::-1]) if total else ():
@@ -134,7 +134,7 @@ class EmbeddedNms:
         return self._with_batch(boxes), self._with_batch(scores), least
 
     def _picked(self, name: bytes) -> tuple[bytes, Any]:
-        """For `x[a > b]`, x and the node that compares."""
+        """The tensor x and the comparing node, if this tensor is `x[a > b]`."""
         pick = self._maker(name, b"GatherND", b"Gather")
         turned = pick and self._maker(pick.input[1], b"Transpose")
         places = pick and self._maker(turned.input[0] if turned else pick.input[1], b"NonZero")
@@ -142,7 +142,7 @@ class EmbeddedNms:
         return pick.input[0] if test else name, test
 
     def _with_batch(self, name: bytes) -> bytes:
-        """For `x[0]`, x."""
+        """The tensor x if this one is `x[0]`, and else this one."""
         node = self._maker(name, b"Gather")
         is_first = node and not any(axis.i for axis in node.attribute)
         return bytes(node.input[0]) if is_first and self._number(node.input[1]) == 0 else name
@@ -170,7 +170,7 @@ class EmbeddedNms:
         return found
 
     def _most(self) -> float:
-        """A TopK keeps a fixed number, or the lesser of that and what there is."""
+        """The most boxes that a TopK after the suppression keeps."""
         names: list[bytes] = []
         for node in (node for node in self._tail if node.op_type == b"TopK" and node.input[1:]):
             least = self._maker(node.input[1], b"ReduceMin", b"Min")
@@ -179,7 +179,7 @@ class EmbeddedNms:
         return min(filter(None, map(self._number, names)), default=math.inf)
 
     def _first_kept(self) -> float:
-        """`most` of `kept[:most]`. With one score for each box, those are the best."""
+        """The limit of a slice `kept[:most]`, which takes the best where a box has one score."""
         for node in (node for node in self._tail if node.op_type == b"Slice" and node.input[2:]):
             cells = self._maker(node.input[0], b"Gather")
             start, stop, *axis_and_step = map(self._number, node.input[1:])
@@ -189,7 +189,7 @@ class EmbeddedNms:
         return math.inf
 
     def attach(self, model: Model, limits: Sequence[Value], producer: str) -> None:
-        """The model has `outputs`, and `limits` are the values of those names."""
+        """Make the model, which gives `outputs`, a detector. `limits` has those names' values."""
         from timlcy._model.detectors import attach
         from timlcy._model.detectors.box_format import BoxFormat, Columns, Level, Suppression
         from timlcy._model.detectors.layouts.embedded import described, with_extras

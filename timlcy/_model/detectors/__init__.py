@@ -71,7 +71,7 @@ class Detector(TaskRecord):
         return self.settings
 
     def carried_over(self, old: Graph, new: Graph) -> Detector | None:
-        """A detector stays one when its input is resized or its outputs are renamed."""
+        """The record for a graph whose input was resized or whose outputs were renamed."""
         before, after = ([g[name].shape for name in g.outputs] for g in (old, new))
         is_same = new.outputs == old.outputs or before == after
         return Detector(new, self.settings) if is_same else None
@@ -101,7 +101,7 @@ def _fitting(outputs: Outputs) -> list[str]:
 
 
 def _advice(outputs: Outputs) -> str:
-    """Families that share a layout take other colours, so it is never guessed between them."""
+    """Name the families that fit. None is chosen, as those of one layout differ in colours."""
     if outputs.has_weights and (names := _fitting(outputs)):
         return f"They fit {' and '.join(names)}: name the family with detector= (--detector)."
     return (

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 
 def blank_outputs(graph: Graph, store: Store) -> list[Floats]:
+    """Each output's blank values. Only the layers after the last weights are worked out."""
     readers, nodes = Counter(graph.outputs), []
     for node in reversed(graph.nodes.values()):
         if readers[node.name]:
@@ -46,6 +47,8 @@ def _needs(node: Node) -> tuple[str, ...]:
 def _blank(store: Store, node: Node, inputs: list[Array]) -> Array:
     if node.layer._effect is Effect.MULTIPLY:
         return per_channel(store, node, "bias")
-    y = computed(store, node, inputs)
-    # Layers of other kinds belong to the trunk.
-    return np.zeros((), np.float32) if y is None else y
+    if (y := computed(store, node, inputs)) is not None:
+        return y
+    # Another layer that keeps the shape, such as a rounding, keeps the scale too.
+    kept = (x for x in inputs if x.shape == node.shape)
+    return next(kept, np.zeros((), np.float32))

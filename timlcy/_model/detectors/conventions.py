@@ -64,11 +64,12 @@ def _are_logits(scores: Floats) -> bool:
 
 
 def _are_shares(positions: Array) -> bool:
-    return bool(np.abs(positions).mean() < _LARGEST_SHARE)
+    """Whether they are shares of the input. Where all are 0, they count as pixels."""
+    return bool(0 < np.abs(positions).mean() < _LARGEST_SHARE)
 
 
 def _y_is_first(corners: Floats, presumed: bool) -> bool:
-    """Cells come row by row. So from one run of them to the next y moves on, and x stays midway."""
+    """Whether y comes first. From one run of cells to the next y moves on, and x stays midway."""
     length = len(corners) // _RUNS
     if length < _SHORTEST_RUN:
         return presumed

@@ -37,7 +37,7 @@ def _is_classifier(model: Model, classes: int) -> bool:
 
 
 def _make_classifier(model: Model, names: list[str], recipe: pixels.Recipe) -> None:
-    """It takes the largest square from the middle of a picture."""
+    """Name the classes, and have the model take the largest square from a picture's middle."""
     size = input_size(model.graph)
     if model.scaling_basis in ("unknown", "range"):
         model.preprocessing.pop("bgr", None)

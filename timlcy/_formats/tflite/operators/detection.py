@@ -32,7 +32,7 @@ class EmbeddedNms(NamedTuple):
     options: dict[str, Any]
 
     def attach(self, model: Model, order: Sequence[str | int]) -> None:
-        """Its first outputs are the offsets and the scores. `order` is that of a `FileOutputs`."""
+        """Make the model, whose first outputs are the offsets and the scores, a detector."""
         from timlcy._model.detectors import attach
         from timlcy._model.detectors.box_format import BoxFormat, Columns, Level, Suppression
         from timlcy._model.detectors.file_outputs import FileOutputs

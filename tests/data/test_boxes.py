@@ -333,4 +333,4 @@ def test_bccd(caplog):
     assert data.classes == ["Platelets", "RBC", "WBC"]
     assert [len(part) for part in (data.train, data.val, data.test)] == [205, 87, 72]
     assert np.bincount(data.test.rows[:, 0].astype(int)).tolist() == [69, 805, 71]
-    assert "2 box(es) of no size" in caplog.text
+    assert caplog.text.count("1 box(es) of no size") == 2  # One in train, and one in val.

@@ -106,6 +106,14 @@ def test_binned_distances_in_any_order_of_outputs(tmp_path, family, shift, class
         timlcy.load(path, detector="yolox")
 
 
+@pytest.mark.parametrize("unit", [1, 96])
+def test_a_single_cell_that_is_not_zero_shows_the_conventions(tmp_path, unit):
+    y = np.zeros((1, 6, 126))
+    y[0, :, 5] = 24 / unit, 30 / min(unit, 64), 20 / unit, 10 / min(unit, 64), 0, 0.9
+    found = timlcy.load(giving(tmp_path, y), detector="yolov8").detect(FRAME)[0]
+    assert_same_boxes(found, [[1, 0.9, 14, 25, 34, 35]])
+
+
 METADATA = {"task": "detect", "stride": "32", "imgsz": "[64, 96]", "names": "{0: 'a', 1: \"b's\"}"}
 
 

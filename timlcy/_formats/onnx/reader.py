@@ -129,7 +129,8 @@ class _OnnxImport:
         (self.image,) = left
         self.fixed = {name: entry for name, entry in declared.items() if entry is not self.image}
         (self.input_name,) = declared.keys() - self.fixed.keys()
-        self.selection = None if self.nms else Selection.of(self.graph, self.input_name, folder)
+        is_whole = not (self.nms or self.record.present)  # An export of timlcy's is cut already.
+        self.selection = Selection.of(self.graph, self.input_name, folder) if is_whole else None
         self.dtype = self.image.dtype
         if self.dtype.kind != "f" and self.dtype.itemsize > 2 and not self._is_cast_to_float():
             raise UnsupportedError(

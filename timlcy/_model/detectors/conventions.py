@@ -65,7 +65,7 @@ def _are_logits(scores: Floats) -> bool:
 
 def _are_shares(positions: Array) -> bool:
     """Whether they are shares of the input. Where all are 0, they count as pixels."""
-    return bool(0 < np.abs(positions).mean() < _LARGEST_SHARE)
+    return bool(0 < positions.max() < _LARGEST_SHARE)
 
 
 def _y_is_first(corners: Floats, presumed: bool) -> bool:
@@ -85,6 +85,8 @@ def follow_boxes(outputs: Outputs, boxes: Columns, others: Columns) -> Array:
     # The first half have one stride. The step is odd, since a grid's width is usually even.
     cells = slice(None, boxes.cells // 2 + 1, boxes.cells // _SAMPLED_CELLS | 1)
     a, b = (outputs.blank(c)[cells].astype(float) for c in (boxes.part(0, 2), others))
+    if 2 * np.count_nonzero(a[:, 0] == np.median(a[:, 0])) > len(a):
+        return np.zeros(others.length, bool)  # The boxes themselves do not move with their cells.
     with np.errstate(all="ignore"):
         a, b = ((values - values.mean(0)) / values.std(0) for values in (a, b))
         return np.asarray((np.einsum("ci,cj->ij", a, b) > _FOLLOWS * len(a)).any(0))

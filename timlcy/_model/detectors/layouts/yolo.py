@@ -216,7 +216,10 @@ def _class_count(
 
 
 def _are_positions(outputs: Outputs, boxes: Columns, others: Columns) -> Array:
-    is_in_pixels = outputs.blank(others).mean(0) > 2
+    blank = outputs.blank(others)
+    is_in_pixels = (blank.max(0) > 2) & (
+        blank.mean(0) > 0
+    )  # A detector's logits are mostly below 0.
     return np.asarray(follow_boxes(outputs, boxes, others) | is_in_pixels)
 
 

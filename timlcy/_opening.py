@@ -79,6 +79,6 @@ def declared_task(model: Model) -> str | None:
 
     A sigmoid or a raw output may yet be scored on classes, unless it was made for its task.
     """
-    is_declared = model.outputs[0].basis == "user" or model.task == "values"
-    is_open = model.task in ("labels", "values")
+    is_declared = model.outputs[0].basis == "user" or model.main_output() is None
+    is_open = TASKS[model.task].may_score_classes
     return model.task if not is_open or (is_declared and model.classes) else None

@@ -24,6 +24,7 @@ from scenes import (
 from support import assert_close
 
 import timlcy
+from timlcy import layers as L
 from timlcy._support import limits
 
 TEACHING = f"start.timlcy {RAW} --data examples --out mine.timlcy --threads 1"
@@ -101,12 +102,40 @@ def test_lessons_from_elsewhere_are_kept(cli):
         Path(f"monday/green/{seed}.png").write_bytes(encoded(plain("green", seed)))
     cli("teach start.timlcy --data monday --out mine.timlcy")
     assert "--overwrite" in cli.fails("serve start.timlcy --out start.timlcy")
+    assert "another task" in cli.fails("serve start.timlcy --out mine.timlcy --task anomaly")
     with Server(TEACHING) as server:
         server.collect("red")
         assert server("POST", "/api/teach", {})["classes"] == ["green", "red"]
         server("DELETE", "/api/examples", {"label": "red", "name": listed(server)["red"][0]})
         assert "would lose its other lessons" in server("POST", "/api/teach", {}, 400)["error"]
         assert best(server.show(plain("green", 5))["result"]) == "green"
+
+
+def test_good_parts_are_taught_and_a_fault_gets_its_heat_map():
+    layers = [L.Input((3, 64, 64), 128, 1 / 64)]
+    for width in (8, 8, 12, 16, 16):
+        layers += [L.Conv(width, 3, 2, 1), L.ReLU()]
+    timlcy.Network([*layers, L.GlobalAveragePool(), L.Linear(5)], seed=0).save("start.timlcy")
+    faulty = plain("green", 50)
+    faulty[30:60, 40:70] = 255
+    with Server(f"{TEACHING} --task anomaly") as server:
+        server.collect("green", 2, "good")
+        assert (
+            "only from examples of 'good'"
+            in server("POST", "/api/examples", {"label": "bad"}, 400)["error"]
+        )
+        assert "images" in server("POST", "/api/teach", {}, 400)["error"]
+        for seed in range(2, 24):
+            server("POST", "/api/examples?label=good", encoded(plain("green", seed)))
+        assert server("POST", "/api/teach", {})["task"] == "anomaly"
+        assert not server.show(plain("green", 5))["result"]["unknown"]
+        assert server.show(faulty)["result"]["unknown"]
+        assert server("GET", "/frame.jpg?answer") != server("GET", "/frame.jpg")
+    with Server(TEACHING) as server:  # The saved model says what its task is.
+        state = server.show(faulty)
+        assert state["only_class"] == "good" and state["is_up_to_date"]
+        server("DELETE", "/api/examples", {"label": "good", "name": listed(server)["good"][0]})
+        assert server("POST", "/api/teach", {})["task"] == "anomaly"
 
 
 def test_a_detectors_recording_is_counted_and_its_events_are_printed():

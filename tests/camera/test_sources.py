@@ -132,6 +132,17 @@ def test_memory_stays_flat_as_things_come_and_go(tmp_path):
     assert late - early < 20
 
 
+def test_a_file_on_stdin_is_a_recording_and_a_hasty_iterator_is_remarked_on(tmp_path, caplog):
+    colour_classifier().save(tmp_path / "m.timlcy")
+    frames = [plain("red")] * 10 + [plain("blue")] * 10
+    command = [sys.executable, "-m", "timlcy", "watch", tmp_path / "m.timlcy", "-"]
+    with write_video(tmp_path / "a.mp4", frames).open("rb") as video:
+        lines = subprocess.check_output(command, stdin=video).splitlines()
+    assert [json.loads(line)["time"] for line in lines] == [0, 1]
+    list(timlcy.watch(colour_classifier(), iter([frames[0][:2, :2]] * 20_000)))
+    assert "give its fps" in caplog.text
+
+
 def h264(frames):
     options = {"codec": "libx264", "format": "h264"}
     return write_video(io.BytesIO(), frames, **options).getvalue()

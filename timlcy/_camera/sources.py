@@ -27,7 +27,7 @@ from timlcy._support.text import without_secrets
 
 STDIN = "-"
 _FIRST_RETRY, _LAST_RETRY = 0.5, 8  # Seconds between tries to reach a source that has dropped.
-_FASTEST_CAMERA = 2000  # Frames a second.
+_FASTEST_CAMERA = 300  # Frames a second.
 Pixels = Bytes | Yuv420
 Pending = Callable[[], Pixels]  # A frame whose pixels are worked out only if it is answered.
 
@@ -92,9 +92,11 @@ class Source:
         if not isinstance(given, str):
             if self._fps:
                 return self._recording((k / self._fps, _as_frame(f)) for k, f in enumerate(given))
-            return self._newest(_copies(map(_as_frame, given)), warns_of_haste=True)
+            return self._newest(_copies(map(_as_frame, given)))
         if self._size:
             return self._newest(_copies(self._raw_frames(self._size)))
+        if given == STDIN and stat.S_ISREG(os.fstat(0).st_mode):  # As after `< clip.mp4`.
+            return self._whole(Video("file:/dev/stdin", self.name, live=False))
         if given == STDIN:
             return self._newest(_pending(Video("pipe:0", self.name, live=True)))
         if re.match(r"[a-zA-Z][\w+.-]*://", given):
@@ -148,7 +150,7 @@ class Source:
                 return
             pause = min(2 * pause, _LAST_RETRY)
 
-    def _newest(self, frames: Iterator[Pending], warns_of_haste: bool = False) -> Iterator[Frame]:
+    def _newest(self, frames: Iterator[Pending]) -> Iterator[Frame]:
         """Read in another thread, and yield whichever frame is the newest when one is asked for."""
         latest, first, taken = _Latest(), None, 0
 
@@ -170,10 +172,10 @@ class Source:
             yield Frame(arrived - first, pending(), arrived)
         if first is None:
             raise DataError(f"no frame came from {self.name}")
-        if warns_of_haste and latest.count - taken > _FASTEST_CAMERA * (arrived - first):
+        if latest.count - taken > _FASTEST_CAMERA * (arrived - first):
             log.warning(
                 "The frames came faster than a camera's, and %d of the %d were dropped. If they "
-                "are a recording, give its fps, so that each one counts.",
+                "are a recording, name its file, or in Python give its fps, so that each counts.",
                 *(latest.count - taken, latest.count),
             )
 

@@ -72,13 +72,14 @@ class Video:
     def frames(self, *, forgiving: bool) -> Iterator[tuple[float, VideoFrame]]:
         """Yield each frame with its seconds since the first.
 
-        With `forgiving`, packets that cannot be decoded are passed over, as a stream's first are.
+        Packets that cannot be decoded are passed over until the first frame, since a stream may
+        start anywhere. With `forgiving`, later ones are too.
         """
         interval, cause = 1 / float(self._stream.guessed_rate or 25), None
         seconds, stamp = -interval, None
         try:
             for packet in self._container.demux(self._stream):
-                for frame in self._decoded(packet, forgiving):
+                for frame in self._decoded(packet, forgiving or seconds < 0):
                     # Time stamps may be missing, or start again where two recordings were joined.
                     step = 0 if None in (stamp, frame.time) else frame.time - stamp
                     seconds, stamp = seconds + (step if step > 0 else interval), frame.time

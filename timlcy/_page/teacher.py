@@ -30,6 +30,7 @@ class Teacher:
         out: str,
         *,
         task: str | None,
+        precision: str,
         forget: bool,
         overwrite: bool,
         **resources: Any,
@@ -38,7 +39,7 @@ class Teacher:
         self.out, self.stop = out, threading.Event()
         self._open_start, self._is_in_place = open_start, identity(out) == identity(start_path)
         self._task, self._overwrite, self._resources = task, overwrite, resources
-        self._forget, self._has_saved = forget, False
+        self._precision, self._forget, self._has_saved = precision, forget, False
         if not out.lower().endswith(".timlcy"):
             raise ArgumentError(f"{out}: only a .timlcy file keeps what was taught; name one")
         if os.path.lexists(folder) and not os.path.isdir(folder):
@@ -53,7 +54,14 @@ class Teacher:
                 f"teaching would replace {self.out}, which could not be had back from the result. "
                 "Name another --out, or pass --overwrite."
             )
+        if self._task not in (None, net.task) and self._taught() and not self._overwrite:
+            raise ArgumentError(
+                f"{self.out} was taught another task, whose lessons would be lost. Name another "
+                "--out, or pass --overwrite."
+            )
         self.examples.only_class = TASKS[self._task or net.task].taught_class
+        if self.examples.only_class:  # A lesson that starts afresh must know its task too.
+            self._task = self._task or net.task
         return net
 
     def newest(self) -> Network:
@@ -61,8 +69,10 @@ class Teacher:
         return self._taught() or self._open_start()
 
     def _taught(self) -> Network | None:
-        net = load(self.out, **self._resources) if os.path.isfile(self.out) else None
-        return net if net and is_taught(net) else None
+        if not os.path.isfile(self.out):
+            return None
+        net = load(self.out, precision=self._precision, **self._resources)
+        return net if is_taught(net) else None
 
     def knows_all(self, net: Network) -> bool:
         """Whether a model was taught the examples just as they now are."""

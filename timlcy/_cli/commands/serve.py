@@ -27,8 +27,9 @@ def add_options(parser: ArgumentParser) -> None:
     add(
         "--forget", action="store_true", help="keep only the model's trunk, and none of its classes"
     )
+    shared.add_precision(parser)
     camera_options.add(parser)
-    parser.set_defaults(may_keep_source=True, precision="float32")
+    parser.set_defaults(may_keep_source=True)
 
 
 def run(options: Namespace) -> None:
@@ -52,6 +53,7 @@ def run(options: Namespace) -> None:
         options.data,
         options.out,
         task=lesson_task,
+        precision=options.precision,
         forget=options.forget,
         overwrite=options.overwrite,
         **load_options.resources(options),

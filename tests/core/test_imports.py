@@ -11,7 +11,9 @@ UNNEEDED = """
     models onnxruntime ops schedules tflite
     _formats.caffe _formats.hub _formats.importing _formats.onnx _formats.protobuf _formats.tflite
     _kernels.frame _kernels.q
-    _model.detectors _model.from_layers _model.lessons _model.passes _model.stem _model.weight_noise
+    _model.detectors _model.from_layers _model.lessons
+    _model.passes.batch _model.passes.bounds _model.passes.scores _model.passes.stem
+    _model.passes.weight_noise
     _planning.float16 _planning.int8 _planning.report _planning.setup _planning.training
     _primitives.int8. _primitives.losses _primitives.tape
     _runtime.parameters _runtime.training_engine _storage.narrow _storage.spill

@@ -247,7 +247,7 @@ class Model:
         """
         if dtype is None:
             return self
-        from timlcy._model.weight_noise import ruined_by_int8
+        from timlcy._model.passes.weight_noise import ruined_by_int8
         from timlcy._storage import narrow
 
         dtype = checks.choice("dtype", dtype, ("float32", "float16", "int8"))

@@ -15,7 +15,7 @@ from timlcy._support.errors import ArgumentError
 if TYPE_CHECKING:
     from timlcy._model.graph import Graph
     from timlcy._model.model import Model
-    from timlcy._model.stem import Stem
+    from timlcy._model.passes.stem import Stem
     from timlcy._primitives.quantization import Quantization
     from timlcy._support.types import Array
 
@@ -159,7 +159,7 @@ def _shown(model: Model, dtype: np.dtype[Any]) -> tuple[str, Recipe | None]:
         return "type", RAW
     if dtype == np.int8 and not model.input._integers:
         return "type", Recipe((128,), (1,))
-    from timlcy._model.stem import stem_of
+    from timlcy._model.passes.stem import stem_of
 
     stem = stem_of(model)
     if not model.input._integers and (recipe := _by_scaling(stem)):

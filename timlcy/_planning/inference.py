@@ -7,13 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from timlcy._kernels import Machine
-from timlcy._model.channels_first import channels_first
 from timlcy._model.graph import Graph
+from timlcy._model.passes.channels_first import channels_first
 from timlcy._planning.arena import Arena
 from timlcy._planning.lowering import lower
 from timlcy._planning.plan import Plan, Prediction, halvings
 from timlcy._planning.spacing import space_out_pixels
-from timlcy._planning.trunk import Layout, Tiles, Trunk, search
+from timlcy._planning.trunk import Candidate, Tiles, Trunk, search
 from timlcy._primitives import movement
 from timlcy._primitives.builder import INSPECTING, PREDICTING, Builder
 from timlcy._primitives.op import calls_of
@@ -71,7 +71,7 @@ def plans(graph: Graph, machine: Machine, batch: int, room: int) -> Iterator[Pla
         whole = ops.plan({})
         yield _within_cache(ops, whole) if samples == 1 else whole
         del whole  # Before the next is made.
-    layouts = (Layout(partial(ops.plan, segments=s), s) for _, s in ops.trunk.ever_leaner())
+    layouts = (Candidate(partial(ops.plan, segments=s), s) for _, s in ops.trunk.ever_leaner())
     yield from search(ops.trunk, layouts, room, tries=4)
 
 
@@ -89,4 +89,4 @@ def inspecting_plans(graph: Graph, machine: Machine, batch: int, room: int) -> I
     """Every map of the last batch must be there afterwards, so only the tiles can shrink."""
     ops = PredictionOps(graph, Builder(machine, batch, INSPECTING), keeps_maps=True)
     yield ops.plan({})
-    yield from search(ops.trunk, [Layout(ops.plan, ())], room, tries=1)
+    yield from search(ops.trunk, [Candidate(ops.plan, ())], room, tries=1)

@@ -16,7 +16,7 @@ from timlcy._planning.lowering import lower
 from timlcy._planning.plan import Plan, Savings, Training, halvings
 from timlcy._planning.recomputation import Recomputation
 from timlcy._planning.setup import TrainingSetup
-from timlcy._planning.trunk import Layout, Tiles, Trunk, search
+from timlcy._planning.trunk import Candidate, Tiles, Trunk, search
 from timlcy._primitives.builder import LEARNING, PREDICTING, Builder
 from timlcy._primitives.moments import PACKED_MOMENTS
 from timlcy._primitives.op import Call, Op, calls_of
@@ -118,8 +118,8 @@ class _TrainingOps:
         idle = () if self._setup.optimizer else (self._state["gradient"].buffer, self._norm.buffer)
         return Plan(self.samples, self._test.prediction(tiles, test), training, idle)
 
-    def layout(self, dropped: Collection[Buffer], pool: int) -> Layout:
-        return Layout(partial(self.plan, dropped=dropped, pool=pool), _bands(self.trunk, pool))
+    def layout(self, dropped: Collection[Buffer], pool: int) -> Candidate:
+        return Candidate(partial(self.plan, dropped=dropped, pool=pool), _bands(self.trunk, pool))
 
 
 def _bands(trunk: Trunk, pool: int | None) -> Sequence[Segment]:

@@ -86,21 +86,21 @@ class Trunk:
         return self._segmenter.timeline(ops, segments) if segments else list(calls_of(ops))
 
 
-class Layout(NamedTuple):
+class Candidate(NamedTuple):
     """All that decides a plan but its trunk's tiles."""
 
     plan: Callable[[Tiles], Plan]
     segments: Sequence[Segment]
 
 
-def search(trunk: Trunk, layouts: Iterable[Layout], room: int, tries: int) -> Iterator[Plan]:
+def search(trunk: Trunk, layouts: Iterable[Candidate], room: int, tries: int) -> Iterator[Plan]:
     """The leanest plan of each layout that cannot fit, then the fastest of the next `tries`.
 
     Layouts go from fast to lean. A leaner one can still win, by leaving room for larger tiles.
     """
     direct = {op.layer: 0 for op in trunk.convolutions}
     # Only one plan exists at a time, since a deep network's may be much of the limit.
-    fitting: list[tuple[float, Layout, Tiles]] = []
+    fitting: list[tuple[float, Candidate, Tiles]] = []
     for layout in layouts:
         fits = (lean := layout.plan(direct)).total() <= room
         if not fitting and not (fits and direct):
@@ -118,7 +118,7 @@ def search(trunk: Trunk, layouts: Iterable[Layout], room: int, tries: int) -> It
         yield layout.plan(tiles)
 
 
-def _fastest_within(trunk: Trunk, layout: Layout, room: int) -> tuple[float, Tiles]:
+def _fastest_within(trunk: Trunk, layout: Candidate, room: int) -> tuple[float, Tiles]:
     """Its estimated cycles, and tiles that shrink where that loses least time for each byte."""
     import heapq
 

@@ -14,15 +14,15 @@ from timlcy._quantization.weights import Scaled, sole_users
 from timlcy._storage.sources import Source
 from timlcy._support.text import unused_name
 from timlcy._support.types import Array
-from timlcy.layers._arithmetic import Constant, Scale, _Combination
-from timlcy.layers._base import Node, per_channel
+from timlcy.layers._arithmetic import Constant, _Combination
+from timlcy.layers._base import Effect, Node, per_channel
 from timlcy.layers._norm import BatchNorm
 
 
 def _stages(graph: Graph, node: Node) -> Affine:
     """The layer as per-channel steps on its first input, or no steps if it does more than that."""
     layer, names = node.layer, node.parameters
-    if isinstance(layer, BatchNorm | Scale):
+    if layer._effect is Effect.AFFINE:
         stages: Affine = ()
         if isinstance(layer, BatchNorm):
             stages = (("normalise", names["mean"], names["variance"], layer.epsilon),)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 SUMMARY = "Add classes or corrections in one pass, without the earlier images."
 USAGE = "MODEL --data DIR --out FILE [options]"
 EXAMPLES = """\
-  timlcy teach hf-hub:timm/resnet18.a1_in1k --data monday --out mine.timlcy
+  timlcy teach hf-hub:timm/mobilenetv3_large_100.ra_in1k --data monday --out mine.timlcy
   timlcy teach mine.timlcy --data tuesday --out mine.timlcy
   timlcy teach hf-hub:timm/mobilenetv2_100.ra_in1k --task anomaly --data good --out parts.timlcy"""
 _MOST_PRINTED = 40  # Classes.

@@ -19,9 +19,9 @@ from timlcy._formats.tflite.file import ModelFile
 from timlcy._formats.tflite.operators.table import Complex, PostProcessOutput
 from timlcy._formats.tflite.translate import Translator
 from timlcy._model import pixels
-from timlcy._model.channels_first import channels_first
 from timlcy._model.model import Model
 from timlcy._model.passes.batch import single_sample_mixes
+from timlcy._model.passes.channels_first import channels_first
 from timlcy._support.errors import ArgumentError, FormatError, ShapeError, UnsupportedError
 from timlcy._support.files import PathLike
 from timlcy._support.text import unused_name

@@ -1,1 +1,1 @@
-"""Passes over a graph. They go by what each layer declares about itself, and list no layers."""
+"""Passes that analyse or rewrite a graph, by what each layer declares about itself."""

@@ -1,4 +1,4 @@
-"""Matches found boxes to labelled ones, for scoring a detector."""
+"""Matches found boxes to labelled ones, for scoring a detector; and ONNX's own suppression."""
 
 from libc.stdint cimport int32_t
 
@@ -46,3 +46,30 @@ def match(boxes, classes, true_boxes, true_classes, true_kinds, double least, pa
                         partner[row], best = <int32_t>truth, shared / whole
                 if partner[row] >= 0:
                     break
+
+
+def suppress(boxes, double overlap, kept):
+    """Non-maximum suppression of one class's boxes, which come best first.
+
+    `kept` gets the rows that stay, as many as it has room for. Returns their count.
+    """
+    cdef Int row, other, count = 0, rows = len(boxes), room = len(kept)
+    cdef const float* corners = <float*>start_of(boxes, "float32", (rows, 4))
+    cdef int32_t* winners = <int32_t*>start_of(kept, "int32", (room,))
+    cdef const float* box
+    cdef const float* better
+    cdef double shared
+    with nogil:
+        for row in range(rows):
+            if count == room:
+                break
+            box = corners + 4 * row
+            for other in range(count):
+                better = corners + 4 * winners[other]
+                shared = intersection(box, better)
+                if shared > 0 and shared > overlap * (area(box) + area(better) - shared):
+                    break
+            else:
+                winners[count] = row
+                count += 1
+    return count

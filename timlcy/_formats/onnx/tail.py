@@ -129,7 +129,7 @@ def _non_max_suppression(
         cells = np.flatnonzero(is_candidate[sample, label])
         cells = cells[np.argsort(-table[sample, label, cells], kind="stable")]
         kept = np.empty(min(limit, len(cells)), np.int32)
-        count = suppress(corners[sample, cells], np.zeros(len(cells), np.int32), threshold, kept)
+        count = suppress(corners[sample, cells], threshold, kept)
         rows += [(sample, label, cell) for cell in cells[kept[:count]].tolist()]
     return known(np.array(rows, np.int64).reshape(-1, 3))
 

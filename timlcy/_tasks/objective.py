@@ -30,6 +30,7 @@ class Objective:
     measure: ClassVar[str] = "accuracy"  # What an epoch's `val_accuracy` is.
     largest_batch: ClassVar[int | None] = None  # For training by default, whatever the input.
     takes_class_weights: ClassVar[bool] = False
+    needs_every_column: ClassVar[bool] = False  # Else a fleet's board may lack some classes.
     # The longest side of a new network's input, if it keeps the images' proportions.
     longest_side: ClassVar[int | None] = None
 

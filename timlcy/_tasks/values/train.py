@@ -115,6 +115,7 @@ class RegressionMetric(MeanSquaredError):
 
 class ValuesObjective(SquaredError):
     name = "values"
+    needs_every_column = True
 
     @classmethod
     def for_data(cls, model: Model, dataset: Dataset) -> Objective:

@@ -11,10 +11,10 @@ import numpy as np
 from timlcy._data.classes import Classes, loosely
 from timlcy._data.data import Data
 from timlcy._data.dataset import Dataset
-from timlcy._data.export import Annotation
 from timlcy._data.targets import TargetDataset
 from timlcy._support.errors import DataError
 from timlcy._support.text import listed
+from timlcy._tasks.objective import objective_class
 from timlcy._training.fleet import agreement
 from timlcy._training.fleet.alone import Fleet
 
@@ -34,7 +34,7 @@ def unite(fleet: Fleet, data: Data) -> None:
     agreement.check_same([rank["alike"] for rank in found])
     each = [Classes(dict(rank["names"]), rank["numbered"]) for rank in found]
     whole = united(each, fleet.rank, main.ignore_label)
-    if main.annotation is Annotation.VALUES:
+    if objective_class(main.task).needs_every_column:
         _check_all_measured(each, whole)
     for part in data.all_splits():
         _relabel(part, whole)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import atexit
 import json
 import os
-import socket
 import time
 import traceback
 from collections.abc import Iterator
@@ -77,7 +76,7 @@ class Ranks:
         self._stop: KeyboardInterrupt | None = None  # One that came while this rank was waiting.
         self._stop_times: list[float] = []
         self._hosts = [""] * self.size
-        self._hosts = [host for _, host in self._meet("the hosts", socket.gethostname())]
+        self._hosts = [host for _, host in self._meet("the hosts", os.uname().nodename)]
         atexit.register(self._leave)
 
     def gather(self, topic: str, value: Any = None) -> list[Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from timlcy._data.data import Data
 from timlcy._data.feed import DatasetFeed
 from timlcy._data.images import recipes
 from timlcy._data.public import OpenedData
-from timlcy._formats import caffe
-from timlcy._formats.caffe.importer import has_mean_by_channel
 from timlcy._model.model import Model
 from timlcy._network import Network, copied_model
 from timlcy._opening import declared_task, name_classes, open_model
@@ -25,9 +23,11 @@ from timlcy._support.log import log
 from timlcy._support.types import Array, Shape
 from timlcy._tasks.fitting import mean_over_boards
 from timlcy._tasks.objective import objective_class, objective_for
-from timlcy._training.caffe_solver import Solver, read_solver
 from timlcy._training.fleet.alone import Fleet
 from timlcy._training.options import Options
+
+if TYPE_CHECKING:
+    from timlcy._training.caffe_solver import Solver
 
 # The longest side that is kept as it is, and the size that larger photos are given.
 _SIDES = {"lenet": (64, 64), "cifar10_quick": (64, 64)}
@@ -83,6 +83,11 @@ class Setup:
         return open_model(model, **opening)
 
     def _from_caffe(self) -> Model:
+        # Other jobs are spared the time and the memory of importing Caffe's reader.
+        from timlcy._formats import caffe
+        from timlcy._formats.caffe.importer import has_mean_by_channel
+        from timlcy._training.caffe_solver import read_solver
+
         options, given = self._options, self._options.preprocessing
         shape = checks.integers("input_shape", options.input_shape) if options.input_shape else None
         supplies: dict[str, Any] = {"constants": options.constants, "data_shape": self._input_shape}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 from timlcy._data import provenance
 from timlcy._data.public import OpenedData
@@ -14,7 +15,6 @@ from timlcy._support.errors import ArgumentError
 from timlcy._support.files import PathLike
 from timlcy._support.text import format_bytes
 from timlcy._training import defaults
-from timlcy._training.caffe_solver import Solver
 from timlcy._training.checkpoint import open_checkpoint
 from timlcy._training.options import Options
 from timlcy._training.outcome import Outcome, concluded
@@ -22,6 +22,9 @@ from timlcy._training.room import Files
 from timlcy._training.splitting import split_for_training
 from timlcy._training.train.setup import Setup
 from timlcy._training.trainer import Trainer, feeds_for, planned_run
+
+if TYPE_CHECKING:
+    from timlcy._training.caffe_solver import Solver
 
 
 class Training:

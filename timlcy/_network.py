@@ -67,11 +67,6 @@ class Network:
         return network_of(model, **settings)
 
     @classmethod
-    def _for_trainer(cls, model: Model, **settings: Any) -> Network:
-        """It has no plan until its Trainer makes one, so a refusal names training's least limit."""
-        return cls._for(Session(model, Settings.checked(1, **settings)))
-
-    @classmethod
     def _for(cls, session: Session) -> Network:
         net = cls.__new__(cls)
         net._session = session
@@ -337,7 +332,7 @@ def network_of(model: Model, **settings: Any) -> Network:
 
 def network_to_train(model: Model, **settings: Any) -> Network:
     """A network with no plan until its Trainer makes one. A refusal then names training's limit."""
-    return Network._for_trainer(model, **settings)
+    return Network._for(Session(model, Settings.checked(1, **settings)))
 
 
 def session_of(net: Network) -> Session:

@@ -9,7 +9,7 @@ from typing import Any
 from timlcy import _kernels
 from timlcy._model.lessons import Lessons
 from timlcy._model.model import Model
-from timlcy._network import Network, network_of
+from timlcy._network import Network, network_of, network_to_train
 from timlcy._planning.lowering import layer_types
 from timlcy._support import plots
 from timlcy._support.errors import Error
@@ -49,7 +49,7 @@ def planned(model: Model, level: int, **settings: Any) -> Network:
     """A network at this level. Level 1 is planned as `train` would, with the optimiser's state."""
     if level == 1:
         model = copy.copy(model)  # A trainer returns an int8 model's layers to float.
-        return Trainer(Network._for_trainer(model, **settings), Adam()).net
+        return Trainer(network_to_train(model, **settings), Adam()).net
     return network_of(model, level=level, **settings)
 
 

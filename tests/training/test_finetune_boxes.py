@@ -114,7 +114,7 @@ def test_an_int8_trunk_stays_int8(folder):
 @pytest.mark.parametrize("options, layers", [({"augment": True}, []), ({"unfreeze": 1}, ["conv4"])])
 def test_training_on_the_images(folder, brief, options, layers):
     old = classifier()
-    net = timlcy.finetune(old, folder, epochs=2, **options, **SMALL)
+    net = timlcy.finetune(old, folder, epochs=8, **options, **SMALL)
     assert sorted({name.partition(".")[0] for name in changed(old, net)}) == layers
     assert net.evaluate(read_data(folder)).map50 > 0.85
 
@@ -208,7 +208,9 @@ def test_an_input_layer_no_longer_crops_or_mirrors():
     ],
 )
 def test_other_peoples_trunks_take_a_head(path):
-    model, _ = with_box_head(timlcy.load(real(path))._model, 2, Sizes(1, 0.07, 0.2), False)
+    model, _ = with_box_head(
+        timlcy.load(real(path), preprocess="raw")._model, 2, Sizes(1, 0.07, 0.2), False
+    )
     _, channels, rows, _ = model.outputs[0].shape
     assert channels == 6 and round(model.input.shape[1] / rows) == 8
     assert sum(name.endswith(("lateral0", "lateral1")) for name in model.graph.nodes) == 2

@@ -6,6 +6,7 @@ Each folder in SETS has MVTec's layout.
 """
 
 import argparse
+import itertools
 import statistics
 import tempfile
 import time
@@ -23,9 +24,13 @@ def frames_of(paths):
     return [np.asarray(Image.open(path).convert("RGB")) for path in paths]
 
 
-def moved(frame):
-    """Four pixels down and to the right, with the edge repeated."""
-    return np.pad(frame, ((4, 0), (4, 0), (0, 0)), "edge")[:-4, :-4]
+def moved(frames):
+    """Each frame moved by four pixels along both axes, all four ways, with the edge repeated."""
+    for frame in frames:
+        rows, columns = frame.shape[:2]
+        padded = np.pad(frame, ((4, 4), (4, 4), (0, 0)), "edge")
+        for top, left in itertools.product((0, 8), repeat=2):
+            yield padded[top : top + rows, left : left + columns]
 
 
 def time_ratio(net, whole, frame):
@@ -49,7 +54,7 @@ def measure(model, folder, task):
         net, size = timlcy.load(path, threads=1, memory_limit="24MiB"), path.stat().st_size
     good = frames_of(sorted(folder.glob("test/good/*")))
     defective = net.oddness([p for p in folder.glob("test/*/*") if p.parent.name != "good"])
-    variants = good, map(moved, good), (np.uint8(frame * 0.9) for frame in good)
+    variants = good, moved(good), (np.uint8(frame * 0.9) for frame in good)
     scores = [net.oddness(frames) for frames in variants]
     whole = timlcy.load(model, threads=1, input_shape=net.input_shape)
     return [

@@ -86,7 +86,9 @@ def test_the_share_of_false_alarms_is_chosen_and_kept(task, tmp_path):
     usual = taught(folder, task=task)
     strict = taught(folder, usual, None, false_alarms=0.4)
     assert np.mean(usual.oddness(FRESH) > 1) <= 0.15
-    assert 0.2 <= np.mean(strict.oddness(FRESH) > 1) <= 0.6
+    # An inspection model's threshold allows for a shaken camera, and these pictures are still.
+    assert (0.02 if task else 0.2) <= np.mean(strict.oddness(FRESH) > 1) <= 0.6
+    assert (strict.oddness(FRESH) > 1.05 * usual.oddness(FRESH)).all()
     later = taught(good_parts(tmp_path / "later/good", [70]), strict, None)
     assert later.report["false_alarms"] == 0.4
 

@@ -59,7 +59,9 @@ def test_the_head_and_the_oddness_follow_their_definitions(trunk, tmp_path):
     usual = (covariance.trace() - shares @ variances) / (1 - shares.sum() / 18) ** 2
     squares = np.square(offsets).sum(2) - np.square(offsets @ directions) @ shares
     # The directions come from a few rounds of an iteration.
-    assert_close(net.oddness(PROBES), squares.min(1) / (1.5 * usual * 8 / 7), 0.05)
+    own = (np.square(apart).reshape(3, -1).sum(1) + covariance.trace()) / 7
+    reach = 1.5 * (usual + (own - 1.1 * covariance.trace()).clip(0)) * 8 / 7
+    assert_close(net.oddness(PROBES), (squares / reach).min(1), 0.05)
 
 
 def test_neither_order_nor_grouping_matters(trunk, tmp_path):
@@ -149,6 +151,15 @@ def test_an_untaught_class_is_unknown(trunk, tmp_path):
     assert [best[0][0] for best in answers] == ["blue", "green", "unknown"]
     assert sum(score for _, score in answers[2]) == pytest.approx(1)
     assert answers[:2] == net.classify(PROBES[:2])
+
+
+def test_a_varied_class_beside_uniform_ones_is_not_unknown(trunk, tmp_path):
+    random = np.random.default_rng(0)
+    varied = np.uint8(random.integers(0, 256, (50, 1, 1, 3)) + np.zeros((8, 8, 1)))
+    class_folders(tmp_path, 40, ["blue", "green"])
+    for index, pixels in enumerate(varied[:10]):
+        save(tmp_path / "any" / f"{index}.png", pixels)
+    assert np.mean(timlcy.teach(trunk, tmp_path).oddness(list(varied[10:])) > 1) < 0.3
 
 
 def test_good_parts_alone(trunk, tmp_path):

@@ -1,7 +1,7 @@
 """A Gaussian for each place of the image. The places of one cell share a covariance.
 
 An image's features are an array of (views, cells, features, places). Its views are the image as it
-is and a shaken copy, which together count as one image. All statistics are sums about one mean, so
+is and shaken copies, which together count as one image. All statistics are sums about one mean, so
 those of lessons and of boards add up, and those of a fold can be taken out again.
 """
 
@@ -84,12 +84,12 @@ class Gaussians:
         return self.scatter
 
     def into_scores(self, blocks: Iterable[Floats]) -> Iterator[float]:
-        """The largest distance in the first view of each image. It uses the scatter up."""
+        """Each image's largest distance, as a mean over its views. It uses the scatter up."""
         whitening = self.into_whitening()
         for images in blocks:
             for image in images:
-                lengths = np.square(whitening @ (image[0] - self.mean)).sum(1)
-                yield float(np.sqrt(lengths.max()))
+                squares = np.square(whitening @ (image - self.mean)).sum(2)
+                yield float(np.sqrt(squares.max((1, 2))).mean())
 
 
 def _products(offsets: Floats) -> Floats:

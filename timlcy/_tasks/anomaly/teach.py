@@ -19,10 +19,10 @@ from timlcy._tasks.anomaly import head
 from timlcy._tasks.anomaly.gaussians import Gaussians
 from timlcy._tasks.anomaly.predict import GOOD
 from timlcy._tasks.anomaly.train import good_labels
-from timlcy._tasks.anomaly.views import VIEWS, TwoViews
+from timlcy._tasks.anomaly.views import VIEWS, ShakenViews
 from timlcy._tasks.fitting import AddUp, Examples, LessonOptions, Teaching
 
-_AT_ONCE = 8  # Images whose features are in memory together.
+_AT_ONCE = 6  # Images whose features are in memory together.
 # With fewer folds, the threshold of a small set is too high, since each fold's model lacks more.
 _FOLDS = 16
 _SKETCH = 512  # Numbers that stand for an image's features, to tell its near-copies.
@@ -35,7 +35,7 @@ class AnomalyTeaching(Teaching):
         self, source: Model, earlier: Lessons | None = None, options: LessonOptions | None = None
     ) -> None:
         super().__init__(source, earlier, options)
-        self.storage, self._shape = TwoViews(self.trunk), head.cell_shape(self.trunk.graph)
+        self.storage, self._shape = ShakenViews(self.trunk), head.cell_shape(self.trunk.graph)
 
     def first_trunk(self, source: Model) -> Model:
         trunk = head.feature_model(source, self._aspect())

@@ -16,6 +16,7 @@ from timlcy._support.types import Array
 MOST_DIRECTIONS = 32
 _SHRINKAGE = 0.6  # The share of the way from the covariance to its mean variance.
 _MARGIN = 1.5  # Some 19 of 20 fresh images of a taught class lie within this many usual distances.
+_CHANCE = 1.1  # A class's spread may be so many times the pooled one by chance.
 _ALLOWANCE = 0.6  # Of the distance that a mean's own error adds. All of it would cost the others.
 _GUESSED_SPREAD, _NO_SPREAD = 0.2, 1e-6  # As squared distances between vectors of length 1.
 _ROUNDS = 6  # Of the search for the main directions.
@@ -72,12 +73,16 @@ def solve(counts: Array, means: Array, scatter: Array) -> Discriminant:
     ) ** 2
     # That error puts a class of few images further from every fresh one, so it would never win.
     allowance = _ALLOWANCE * usual / floor / counts
+    # The features have length 1, so a class's mean shows its own spread. A class that varies more
+    # than the others needs that much more reach, or all of its fresh images would be unknown.
+    own_spreads = 1 - np.square(means).sum(1) + spread / counts
+    excess = (own_spreads - _CHANCE * spread).clip(0)
     return Discriminant(
         weight / temperature,
         (allowance - allowance.min() - (weight * (means + centre)).sum(1)) / 2 / temperature,
         means,
         directions * np.sqrt(shares)[:, None],
-        _MARGIN * usual * (1 + 1 / counts),
+        _MARGIN * (usual + excess) * (1 + 1 / counts),
     )
 
 

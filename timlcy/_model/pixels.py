@@ -161,7 +161,7 @@ def _shown(model: Model, dtype: np.dtype[Any]) -> tuple[str, Recipe | None]:
         return "type", Recipe((128,), (1,))
     from timlcy._model.passes.stem import stem_of
 
-    stem = stem_of(model)
+    stem = stem_of(model.graph, model.store, model.input)
     if not model.input._integers and (recipe := _by_scaling(stem)):
         return "graph", recipe
     if stem.grid and (recipe := _by_range(stem.grid, model.graph, model.input._channels)):

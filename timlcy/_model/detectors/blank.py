@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from timlcy._model.arithmetic import computed, per_channel
+from timlcy._model.passes.arithmetic import computed, per_channel
 from timlcy.layers._base import Effect
 
 if TYPE_CHECKING:

@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from timlcy._model.arithmetic import computed, constant_of, per_channel
+from timlcy._model.passes.arithmetic import computed, constant_of, per_channel
 from timlcy.layers._base import Effect
 from timlcy.layers._layout import Concat, _AlongAxis, _Padding
 from timlcy.layers._norm import BatchNorm
 from timlcy.layers._resize import Resize
 
 if TYPE_CHECKING:
-    from timlcy._model.model import Model
+    from timlcy._model.graph import Graph
     from timlcy._primitives.quantization import Quantization
+    from timlcy._storage.store import Store
     from timlcy._support.types import Array, Shape
     from timlcy.layers._base import Node
+    from timlcy.layers._input import Input
 
 _MOST_CHANNELS = 4
 
@@ -32,8 +34,8 @@ class Stem(NamedTuple):
     grid: Quantization | None = None  # By which the input is rounded, before any arithmetic.
 
 
-def stem_of(model: Model) -> Stem:
-    graph, layer = model.graph, model.input
+def stem_of(graph: Graph, store: Store, layer: Input) -> Stem:
+    """Finds the scaling at a graph's start. `layer` is its Input."""
     channels = layer._channels if len(layer.shape) == 3 else 1
     if channels > _MOST_CHANNELS:
         return Stem()
@@ -44,7 +46,7 @@ def stem_of(model: Model) -> Stem:
         if not probes.keys() & node.inputs:
             continue
         with np.errstate(all="ignore"):
-            found = [_after(model, node, probes, k) for k in range(channels + 1)]
+            found = [_after(graph, store, node, probes, k) for k in range(channels + 1)]
         if any(probe is None for probe in found):
             break
         last = probes[node.name] = [np.asarray(probe) for probe in found]
@@ -61,17 +63,19 @@ def stem_of(model: Model) -> Stem:
     return Stem(-zero[places] / gains, 1 / np.abs(gains), grid)
 
 
-def _after(model: Model, node: Node, probes: dict[str, list[Array]], k: int) -> Array | None:
+def _after(
+    graph: Graph, store: Store, node: Node, probes: dict[str, list[Array]], k: int
+) -> Array | None:
     """What a layer makes of probe k, whose rows and columns are one each. None if it is unknown."""
     layer, inputs = node.layer, []
-    for source in (model.graph[name] for name in node.inputs):
+    for source in (graph[name] for name in node.inputs):
         if source.name in probes:
             inputs.append(probes[source.name][k])
-        elif (value := constant_of(model, source, _MOST_CHANNELS)) is not None:
+        elif (value := constant_of(graph, store, source, _MOST_CHANNELS)) is not None:
             inputs.append(value)
         else:
             return None
-    x, before = inputs[0], model.graph[node.inputs[0]].shape
+    x, before = inputs[0], graph[node.inputs[0]].shape
     if isinstance(layer, Resize | _Padding):
         return x
     if isinstance(layer, _AlongAxis) and x.shape[layer.axis] != before[layer.axis]:
@@ -80,11 +84,11 @@ def _after(model: Model, node: Node, probes: dict[str, list[Array]], k: int) -> 
         return _reshaped(x, before, node.shape)
     if isinstance(layer, BatchNorm):
         # Its running statistics are those of the training images. Its weight and bias say nothing.
-        mean, variance = (per_channel(model.store, node, role) for role in ("mean", "variance"))
+        mean, variance = (per_channel(store, node, role) for role in ("mean", "variance"))
         return np.asarray((x - mean) / np.sqrt(variance + layer.epsilon))
     if isinstance(layer, Concat) and len({probe.shape for probe in inputs}) > 1:
         return None
-    return computed(model.store, node, inputs, linear=True)
+    return computed(store, node, inputs, linear=True)
 
 
 def _reshaped(x: Array, before: Shape, after: Shape) -> Array | None:

@@ -20,7 +20,7 @@ from timlcy.layers._cost import Softmax
 from timlcy.layers._layout import Concat, Expand, Gather, Slice, Transpose
 
 if TYPE_CHECKING:
-    from timlcy._model.model import Model
+    from timlcy._model.graph import Graph
     from timlcy._storage.store import Store
     from timlcy.layers._base import Node
 
@@ -53,12 +53,12 @@ def per_channel(store: Store, node: Node, role: str) -> Array:
     return store[node.parameters[role]].read().reshape(1, -1, *[1] * len(node.shape[2:]))
 
 
-def constant_of(model: Model, node: Node, most: int) -> Array | None:
+def constant_of(graph: Graph, store: Store, node: Node, most: int) -> Array | None:
     """The value of a Constant of at most so many numbers, which may have been transposed."""
-    source = model.graph[node.inputs[0]] if isinstance(node.layer, Transpose) else node
+    source = graph[node.inputs[0]] if isinstance(node.layer, Transpose) else node
     if not isinstance(source.layer, Constant) or math.prod(node.shape) > most:
         return None
-    return model.store[source.parameters["value"]].read().reshape(node.shape)
+    return store[source.parameters["value"]].read().reshape(node.shape)
 
 
 def computed(

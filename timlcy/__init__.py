@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from timlcy._training.train import train
     from timlcy._training.trainer import Trainer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "SGD",
     "Adam",

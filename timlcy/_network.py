@@ -62,11 +62,6 @@ class Network:
         self._session = _planned(Session(model_of(layers), settings))
 
     @classmethod
-    def _of(cls, model: Model, **settings: Any) -> Network:
-        """`settings` are the constructor's."""
-        return network_of(model, **settings)
-
-    @classmethod
     def _for(cls, session: Session) -> Network:
         net = cls.__new__(cls)
         net._session = session
@@ -393,7 +388,7 @@ def _unpickle(
     from timlcy._formats.native import rebuild
 
     tensors = {name: InMemory(array, array.dtype.name) for name, array in values.items()}
-    return Network._of(rebuild(description, dict(tensors), version), **settings)
+    return network_of(rebuild(description, dict(tensors), version), **settings)
 
 
 def load(
@@ -440,7 +435,7 @@ def load(
         resize=resize,
         crop=crop,
     )
-    return Network._of(
+    return network_of(
         model,
         level=level,
         batch_size=batch_size,

@@ -8,6 +8,7 @@ from support import assert_close, real
 
 import timlcy
 from timlcy._formats import caffe
+from timlcy._network import network_of
 from timlcy._training.caffe_solver import read_solver
 
 NAMES = ["lenet", "cifar10_quick_v1", "mtcnn_det1", "mtcnn_det2", "ultraface_slim"]
@@ -85,7 +86,7 @@ def test_lenets_solver_learns():
     real("caffe/definitions/lenet_train_test.prototxt")
     solver = read_solver(real("caffe/definitions/lenet_solver.prototxt"), input_shape=(1, 28, 28))
     assert (solver.batch_size, solver.steps) == (64, 10_000)
-    net = timlcy.Network._of(solver.model, level=1, batch_size=64, seed=0)
+    net = network_of(solver.model, level=1, batch_size=64, seed=0)
     trainer, (images, labels) = timlcy.Trainer(net, solver.optimizer), mnist("train")
     for start in range(0, 6400, 64):
         trainer.step(images[start : start + 64], labels[start : start + 64])

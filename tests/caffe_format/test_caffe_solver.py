@@ -9,6 +9,7 @@ from support import assert_close
 
 import timlcy
 from timlcy._formats import caffe
+from timlcy._network import network_of
 from timlcy._training.caffe_solver import read_solver
 
 X, LABELS = noise(4, 3, 1, 1), np.array([0, 1, 1, 0])
@@ -42,7 +43,7 @@ def solver_of(folder, settings="", net=NET, input_shape=(3, 1, 1), **options):
 
 
 def trainer_of(solver):
-    net = timlcy.Network._of(solver.model, level=1, batch_size=solver.batch_size, seed=0)
+    net = network_of(solver.model, level=1, batch_size=solver.batch_size, seed=0)
     return timlcy.Trainer(net, solver.optimizer)
 
 
@@ -129,7 +130,7 @@ def test_normalisations_of_the_loss(tmp_path, settings, labels, factor):
 def filled(folder, filler, kind="Convolution", size=3):
     settings = f"convolution_param {{ num_output: 32 kernel_size: {size} {filler} }}"
     net = load(folder, declare(1, 16, 4, 4) + layer(kind, settings))
-    return timlcy.Network._of(net._model, level=3, batch_size=1, seed=0).parameters["y.weight"]
+    return network_of(net._model, level=3, batch_size=1, seed=0).parameters["y.weight"]
 
 
 @pytest.mark.parametrize(

@@ -17,30 +17,19 @@ from timlcy._cli import options
 from timlcy._support import plots
 
 
-class Shell:
-    def __init__(self, capsys):
-        self._capsys = capsys
-
-    def __call__(self, line, *paths, status=0):
-        found = _cli.main([*line.split(), *map(str, paths)])
-        out, self.err = self._capsys.readouterr()
-        assert found == status, self.err
-        return json.loads(out) if "--json" in line else out
-
-    def fails(self, line):
-        assert self(line, status=1) == ""
-        remarks, _, message = self.err.partition("timlcy: ")
-        assert "epoch" not in remarks and message.count("\n") == 1
-        return message
-
-
 @pytest.fixture
-def shell(tmp_path, monkeypatch, capsys):
+def shell(cli, tmp_path):
     """Runs commands in a folder that holds m.timlcy and a few photos."""
-    monkeypatch.chdir(tmp_path)
     class_folders(tmp_path / "photos", size=(12, 16), suffix="jpg")
     small_network(classes=7).save("m.timlcy")
-    return Shell(capsys)
+    return cli
+
+
+def refusal(shell, line):
+    """The message of a command that must fail with one line, before any training."""
+    message = shell.fails(line)
+    assert "epoch" not in shell.err.partition("timlcy: ")[0] and message.count("\n") == 1
+    return message
 
 
 def test_from_photos_to_answers(shell):
@@ -151,7 +140,7 @@ def test_inspect_gives_limits_that_can_be_met(shell):
     assert [plan["total"] for plan in report["levels"]] == [net.memory.total for net in nets]
     least = report["levels"][2]["least_limit"]
     assert "least limit" in shell(f"inspect m.timlcy --memory-limit {least}")
-    assert "limit" in shell.fails(f"inspect m.timlcy --memory-limit {least - 1}")
+    assert "limit" in refusal(shell, f"inspect m.timlcy --memory-limit {least - 1}")
 
 
 def test_bench_accounts_for_the_work(shell):
@@ -202,13 +191,13 @@ def test_plots_keep_names_as_text(shell):
     ],
 )
 def test_mistakes_get_one_message_before_any_work(shell, line, message):
-    assert message in shell.fails(line)
+    assert message in refusal(shell, line)
 
 
 def test_a_missing_matplotlib_is_found_before_training(shell, monkeypatch):
     monkeypatch.setattr(plots, "find_spec", lambda name: None)
-    assert "pip install matplotlib" in shell.fails(
-        "train lenet --data photos --out a.timlcy --plot a.png"
+    assert "pip install matplotlib" in refusal(
+        shell, "train lenet --data photos --out a.timlcy --plot a.png"
     )
 
 
@@ -293,20 +282,20 @@ def test_a_title_in_a_class_list_shifts_no_name_unseen(shell):
     shell("convert m.timlcy named.timlcy --classes names.txt")
     Path("photos/labels.csv").write_text("red/0.jpg,1\nblue/0.jpg,6\n")
     Path("photos/classes.txt").write_text("\n".join(["Our stock", *names]))
-    assert "8 names, from 'Our stock'" in shell.fails("evaluate named.timlcy --data photos")
-    refusal = shell.fails("finetune m.timlcy --data photos --out new.timlcy --epochs 1")
-    assert "its first line, 'Our stock', is a title" in refusal
+    assert "8 names, from 'Our stock'" in refusal(shell, "evaluate named.timlcy --data photos")
+    message = refusal(shell, "finetune m.timlcy --data photos --out new.timlcy --epochs 1")
+    assert "its first line, 'Our stock', is a title" in message
 
 
 def test_mistakes_that_would_waste_a_run(shell):
-    assert "cannot write" in shell.fails("demo --out nowhere/m.timlcy")
+    assert "cannot write" in refusal(shell, "demo --out nowhere/m.timlcy")
     line = "--data photos --out new.timlcy"
-    assert "--input-shape 3,28,32" in shell.fails(f"train lenet {line} --input-shape 28,32,3")
+    assert "--input-shape 3,28,32" in refusal(shell, f"train lenet {line} --input-shape 28,32,3")
     Path("net.prototxt").write_text(
         'input: "x" input_shape { dim: [1, 3, 8, 8] } layer { name: "y" type: "InnerProduct" '
         'bottom: "x" top: "y" inner_product_param { num_output: 10 } }'
     )
-    assert "num_output to 3" in shell.fails(f"train net.prototxt {line}")
+    assert "num_output to 3" in refusal(shell, f"train net.prototxt {line}")
 
 
 @pytest.mark.slow

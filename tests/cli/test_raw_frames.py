@@ -14,7 +14,6 @@ from PIL import Image
 from support import real
 
 import timlcy
-from timlcy import _cli
 from timlcy import layers as L
 from timlcy._data.images.raw_video import read_frames
 
@@ -24,18 +23,15 @@ AS_RGB = "- --frame-size 15x9 --pixel-format rgb24"
 
 
 @pytest.fixture
-def predict(tmp_path, monkeypatch, capsys):
+def predict(cli, tmp_path):
     """By default, with a model that gives the mean of each colour."""
-    monkeypatch.chdir(tmp_path)
     timlcy.Network([L.Input((3, 4, 4)), L.GlobalAveragePool()]).save("means.timlcy")
 
     def predict(content, line, model="means.timlcy --task values", status=0):
         (tmp_path / "stdin").write_bytes(content)
         with open("stdin", "rb") as file:
             os.dup2(file.fileno(), 0)
-        found = _cli.main(f"predict {model} {line}".split())
-        out, predict.err = capsys.readouterr()
-        assert found == status, predict.err
+        out, predict.err = cli(f"predict {model} {line}", status=status), cli.err
         return list(map(json.loads, out.splitlines()))
 
     before = os.dup(0)

@@ -1,5 +1,4 @@
 import csv
-import json
 import shutil
 
 import numpy as np
@@ -8,24 +7,15 @@ from pictures import class_folders, label_maps, noisy, save, small_network
 from support import assert_close
 
 import timlcy
-from timlcy import _cli
 from timlcy import layers as L
 from timlcy._data.data import read_data
 from timlcy._training.options import Options
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(cli):
     small_network(classes=7).save("m.timlcy")
-
-    def run(line, status=0):
-        found = _cli.main(line.split())
-        out, run.err = capsys.readouterr()
-        assert found == status, run.err
-        return json.loads(out) if "--json" in line else out
-
-    return run
+    return cli
 
 
 def rows_of(path):

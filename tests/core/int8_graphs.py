@@ -5,10 +5,10 @@ import math
 import numpy as np
 import numpy_reference
 
-from timlcy import Network
 from timlcy import layers as L
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
+from timlcy._network import network_of
 from timlcy._primitives.quantization import Quantization
 from timlcy._storage.narrow import Quantized
 from timlcy._storage.sources import InMemory
@@ -58,7 +58,7 @@ class Int8Graph:
         self.graph.outputs = list(outputs or [self.last])
         model = Model(self.graph, self.store)
         model.fill_missing()
-        return Network._of(model, **{"level": 3, "batch_size": 2, "threads": 1} | settings)
+        return network_of(model, **{"level": 3, "batch_size": 2, "threads": 1} | settings)
 
 
 def kernels_of(net):

@@ -10,7 +10,7 @@ from timlcy import layers as L
 from timlcy._data.data import read_data
 from timlcy._data.images import augmentation, recipes
 from timlcy._data.images.preprocessing import Preprocessing
-from timlcy._network import Network
+from timlcy._network import network_of
 from timlcy._tasks.evaluation import feed_for
 
 RED = np.full((20, 30, 3), (255, 0, 0), np.uint8)
@@ -19,7 +19,7 @@ RED = np.full((20, 30, 3), (255, 0, 0), np.uint8)
 def seen(image, shape=(3, 4, 4), frame_is_bgr=False, **options):
     """The Input layer's output for this image, once the options are recorded."""
     model = timlcy.Network([L.Input(shape), L.Linear(2)], seed=0)._model
-    net = Network._of(recipes.with_preprocessing(model, **options), level=2, batch_size=1)
+    net = network_of(recipes.with_preprocessing(model, **options), level=2, batch_size=1)
     net.classify([image], bgr=frame_is_bgr)
     return net.feature_map("input")[0]
 

@@ -1,7 +1,6 @@
 """Each family's layout, on graphs that give chosen numbers whatever the picture."""
 
 import io
-import json
 import pickle
 
 import numpy as np
@@ -10,7 +9,6 @@ from box_reference import about, assert_same_boxes, cells, in_picture, iou, supp
 from onnx_support import File
 
 import timlcy
-from timlcy import _cli
 from timlcy._model.detectors import attach
 from timlcy._model.detectors.box_format import BoxFormat, Columns, Level, Suppression
 from timlcy._model.detectors.layouts.embedded import described
@@ -263,19 +261,17 @@ def test_a_record_that_does_not_fit_its_columns_is_refused():
             reader_for(damaged)
 
 
-def test_predict_prints_lists_and_draws(tmp_path, capsys):
+def test_predict_prints_lists_and_draws(cli, tmp_path):
     y, rows = yolov8_numbers(2)
     model, photo, names = giving(tmp_path, y), tmp_path / "a.png", tmp_path / "names.txt"
     Image.fromarray(FRAME).save(photo)
     names.write_text("猫\ndog\n", "utf-8")
-    command = ["predict", str(model), str(photo), "--detector", "yolov8", "--classes", str(names)]
-    assert not _cli.main([*command, "--score", "0.6", "--json", "--out", str(tmp_path / "out")])
-    (entry,) = json.loads(capsys.readouterr().out)
+    command = "predict --detector yolov8 --score 0.6", model, photo, "--classes", names
+    (entry,) = cli(*command, "--json", "--out", "out")
     expected = in_picture(suppressed(rows, 0.6), (1, 1), (0, 0), SIZE)
     found = [(["猫", "dog"].index(b["label"]), b["score"], b["box"]) for b in entry["boxes"]]
     assert_same_boxes(found, expected)
     with Image.open(entry["drawn"]) as drawn:
         assert drawn.size == SIZE[::-1]
         assert any(drawn.getpixel(tuple(round(edge) for edge in expected[0][2:4])))
-    assert not _cli.main([*command, "--score", "0.6"])
-    assert len(capsys.readouterr().out.splitlines()) == 1 + len(expected)
+    assert len(cli(*command).splitlines()) == 1 + len(expected)

@@ -40,6 +40,7 @@ from timlcy import _kernels
 from timlcy import layers as L
 from timlcy._data.data import read_data
 from timlcy._formats import caffe
+from timlcy._network import network_of
 from timlcy._training.caffe_solver import read_solver
 
 TOUCHY = {"Function", "Arithmetic", "InstanceNorm"}
@@ -191,7 +192,7 @@ def caffe_solver(random, folder):
             fuzz_formats.damaged_words(random, text) if name == victim else text
         )
     solver = read_solver(folder / names[0], input_shape=(1, 16, 16))
-    net = timlcy.Network._of(solver.model, level=1, batch_size=2, memory_limit=MEMORY_LIMIT)
+    net = network_of(solver.model, level=1, batch_size=2, memory_limit=MEMORY_LIMIT)
     trainer = timlcy.Trainer(net, solver.optimizer, clip_norm=solver.clip_norm)
     trainer._learner.steps = random.choice([0, 1, 10**6])
     trainer.step(np.ones((2, 1, 16, 16)), np.zeros(2, int))

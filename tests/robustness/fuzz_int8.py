@@ -10,6 +10,7 @@ from support import REAL
 import timlcy
 from timlcy import _formats
 from timlcy._formats import container, native
+from timlcy._network import network_of
 from timlcy._primitives.quantization import Quantization
 from timlcy._storage.narrow import Quantized
 from timlcy._storage.sources import InMemory
@@ -74,7 +75,7 @@ def annotations(random, folder):
 
 
 def calibrated(random, folder):
-    net = timlcy.Network._of(model_with_weights(random), level=3, batch_size=1, threads=1, seed=0)
+    net = network_of(model_with_weights(random), level=3, batch_size=1, threads=1, seed=0)
     x = np.random.default_rng(0).standard_normal((random.choice([1, 9]), *net.input_shape))
     small = timlcy.quantize(net, x * scale(random) * 100, keep_float=random.choice([0, 0, 1]))
     path = folder / random.choice(["m.timlcy", "m.onnx"])

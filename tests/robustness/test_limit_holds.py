@@ -12,7 +12,6 @@ from pictures import class_folders, small_network
 from support import assert_close, normal
 
 import timlcy
-from timlcy import _cli
 from timlcy import layers as L
 from timlcy._storage import spill
 from timlcy._support import temporary
@@ -135,16 +134,13 @@ def test_evaluate_makes_no_table_of_classes_by_classes():
         "evaluate m.timlcy",
     ],
 )
-def test_the_least_limit_that_a_command_names_works(job, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def test_the_least_limit_that_a_command_names_works(job, cli, tmp_path):
     class_folders(tmp_path / "photos", size=(28, 28))
     small_network(shape=(3, 28, 28)).save("m.timlcy")
-    line = [*job.split(), "--data", "photos", "--memory-limit"]
-    assert _cli.main([*line, "1KiB"]) == 1
-    least = least_in(capsys.readouterr().err)
-    assert _cli.main([*line, str(least - 1)]) == 1
-    capsys.readouterr()
-    assert _cli.main([*line, str(least)]) == 0, capsys.readouterr().err
+    line = f"{job} --data photos --memory-limit"
+    least = least_in(cli.fails(line, "1KiB"))
+    assert "limit" in cli.fails(line, least - 1)
+    assert cli(line, least)
 
 
 @pytest.mark.parametrize("threads", [1, 2])

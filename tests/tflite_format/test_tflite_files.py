@@ -11,6 +11,7 @@ from tflite_files import INPUT_GRID, File, noise, serialised
 
 import timlcy
 from timlcy._data.images import recipes
+from timlcy._network import network_of
 
 pytestmark = pytest.mark.arm
 
@@ -72,7 +73,7 @@ def test_other_preprocessing_keeps_the_input_of_bytes(tmp_path):
     f, y = classifier("int8")
     net = load(tmp_path, f, y)
     model = recipes.with_preprocessing(net._model, mean=(100, 110, 120), std=50, bgr=True)
-    other = timlcy.Network._of(model, level=3, batch_size=1)
+    other = network_of(model, level=3, batch_size=1)
     np.testing.assert_equal(other.predict(f.sample()), net.predict(f.sample()))
     steps = (FRAME - np.array([100, 110, 120]))[..., ::-1] / 50 / INPUT_GRID[0] + INPUT_GRID[1]
     assert np.abs(other.preprocess(FRAME)[0] - steps).max() <= 0.501

@@ -1,6 +1,5 @@
 """A detection head on a classifier's trunk, from the data to a quantised or exported model."""
 
-import json
 import runpy
 import sys
 import tracemalloc
@@ -13,10 +12,10 @@ from pictures import COLOURS, class_folders
 from support import ROOT, assert_close, normal, real
 
 import timlcy
-from timlcy import _cli
 from timlcy import layers as L
 from timlcy._data.data import read_data
 from timlcy._data.feed import DatasetFeed
+from timlcy._network import network_of
 from timlcy._tasks.boxes import finetune as box_head
 from timlcy._tasks.boxes.head import Sizes, with_box_head
 from timlcy._tasks.objective import objective_for
@@ -222,18 +221,18 @@ def test_a_detector_is_tuned_again_on_its_own_trunk(trained, few):
     assert list(again.layers) == list(trained[0].layers)
 
 
-def test_train_points_to_finetune(tmp_path, capsys):
+def test_train_points_to_finetune(cli, tmp_path):
     one_class = [scene._replace(boxes=[[0, 1, 1, 9, 9]]) for scene in scenes([("train", 2)])]
     folder = voc(tmp_path, one_class)
-    assert _cli.main(["train", "lenet", "--data", str(folder), "--out", str(folder / "m.timlcy")])
-    assert "`timlcy finetune` gives a model a head" in capsys.readouterr().err
+    message = cli.fails("train lenet --out m.timlcy --data", folder)
+    assert "`timlcy finetune` gives a model a head" in message
 
 
 def test_other_labels_are_refused(few, tmp_path):
     with pytest.raises(timlcy.Error, match=r"has boxes.*finetune"):
         classifier().evaluate(read_data(few))
     model, _ = with_box_head(classifier()._model, 3, Sizes(1, 0.2, 0.3), True)
-    net = timlcy.Network._of(model, level=1, batch_size=1)
+    net = network_of(model, level=1, batch_size=1)
     with pytest.raises(timlcy.Error, match="the model gives boxes"):
         net.evaluate(read_data(class_folders(tmp_path)))
     with pytest.raises(timlcy.Error, match="not on arrays"):
@@ -241,15 +240,12 @@ def test_other_labels_are_refused(few, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_commands(folder, tmp_path, capsys, monkeypatch):
+def test_the_commands(cli, folder, tmp_path):
     tools, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
-    monkeypatch.chdir(tmp_path)
     classifier().save("old.timlcy")
     command = f"finetune old.timlcy --data {folder} --out m.timlcy --input-shape 3,64,64"
-    assert not _cli.main(f"{command} --epochs 6 --memory-limit 8MiB --json".split())
-    assert json.loads(capsys.readouterr().out)["classes"] == NAMES
-    assert not _cli.main(f"evaluate m.timlcy --data {folder} --json --plot curves.svg".split())
-    report = json.loads(capsys.readouterr().out)
+    assert cli(f"{command} --epochs 6 --memory-limit 8MiB --json")["classes"] == NAMES
+    report = cli(f"evaluate m.timlcy --data {folder} --json --plot curves.svg")
     assert report["count"] == 6 and "green" in (tmp_path / "curves.svg").read_text()
     assert sum(its["count"] for its in report["per_class"].values()) == 10
 

@@ -1,14 +1,11 @@
 """Several labels for an image, and measurements: from a list to a model and its answers."""
 
-import json
-
 import numpy as np
 import pytest
 from pictures import class_folders, save
 from support import assert_close
 
 import timlcy
-from timlcy import _cli
 from timlcy import layers as L
 from timlcy._data.data import read_data
 
@@ -104,17 +101,6 @@ def swatches(tmp_path, monkeypatch):
     return colours
 
 
-@pytest.fixture
-def run(capsys):
-    def run(line):
-        status = _cli.main(line.split())
-        out, err = capsys.readouterr()
-        assert status == 0, err
-        return json.loads(out) if "--json" in line else out
-
-    return run
-
-
 def write(headings, rows):
     lines = [f"{index}.png,{','.join(map(str, row))}" for index, row in enumerate(rows)]
     with open("labels.csv", "w") as file:
@@ -122,40 +108,40 @@ def write(headings, rows):
 
 
 @pytest.mark.parametrize("more", ["", pytest.param("--unfreeze 1", marks=pytest.mark.slow)])
-def test_a_regression_in_any_units(swatches, run, more):
+def test_a_regression_in_any_units(swatches, cli, more):
     truth = np.stack([5000 + 40 * swatches[:, 0], swatches[:, 2] / 1e4], 1)
     write("grams,metres", truth)
-    saved = run(f"finetune m.timlcy --data . --out r.timlcy --list-held-out ../h.csv {more} --json")
+    saved = cli(f"finetune m.timlcy --data . --out r.timlcy --list-held-out ../h.csv {more} --json")
     assert all(own["rmse"] < 0.1 * own["baseline"] for own in saved["per_value"].values())
-    again = run("evaluate r.timlcy --data ../h.csv --json")  # Other batches sum in another order.
+    again = cli("evaluate r.timlcy --data ../h.csv --json")  # Other batches sum in another order.
     assert again["rmse"] == pytest.approx(saved["rmse"], 1e-12)
 
     net = timlcy.load("r.timlcy")
     said = net.predict(net.preprocess([f"{index}.png" for index in range(60)]))
     assert (net.task, net.classes) == ("values", ["grams", "metres"])
     write("metres,grams", truth[:, ::-1])
-    report = run("evaluate r.timlcy --data . --mistakes ../w.csv --json")
+    report = cli("evaluate r.timlcy --data . --mistakes ../w.csv --json")
     for column, own in enumerate(report["per_value"].values()):
         errors = (said - truth)[:, column]
         expected = [abs(errors).mean(), np.sqrt(np.square(errors).mean()), truth[:, column].std()]
         np.testing.assert_allclose([own["mae"], own["rmse"], own["baseline"]], expected, 1e-3)
     with open("../w.csv") as file:
         assert file.readline().startswith("file,grams,predicted grams,error of grams,metres")
-    [entry] = run("predict r.timlcy 7.png --json")
+    [entry] = cli("predict r.timlcy 7.png --json")
     assert entry["values"] == pytest.approx(dict(zip(net.classes, said[7])))
-    assert "root mean squared error" in run("evaluate r.timlcy --data .")
+    assert "root mean squared error" in cli("evaluate r.timlcy --data .")
     assert net.embed("7.png").shape == (1, 48)
 
 
-def test_several_labels(swatches, run):
+def test_several_labels(swatches, cli):
     marks, names = swatches > [128, 128, 200], np.array(["red", "green", "blue"])
     write("labels", [[";".join(names[row])] for row in marks])
-    saved = run("finetune m.timlcy --data . --out l.onnx --json")
+    saved = cli("finetune m.timlcy --data . --out l.onnx --json")
     assert saved["accuracy"] > 0.9 > 0.75 > saved["baseline"]
     net = timlcy.load("l.onnx")
     assert (net.task, net.classes) == ("labels", ["blue", "green", "red"])
     said = net.predict(net.preprocess([f"{index}.png" for index in range(60)]))[:, ::-1] > 0.5
-    report = run("evaluate l.onnx --data . --mistakes ../w.csv --json")
+    report = cli("evaluate l.onnx --data . --mistakes ../w.csv --json")
     hits, true = (said & marks)[:, 2].sum(), marks[:, 2].sum()
     blue = {"precision": hits / said[:, 2].sum(), "recall": hits / true, "count": true}
     assert (report["per_class"]["blue"], report["accuracy"]) == (blue, (said == marks).mean())
@@ -166,8 +152,8 @@ def test_several_labels(swatches, run):
             == (said != marks).any(1).sum()
             == round(60 - 60 * report["all_right"])
         )
-    assert "all labels right" in run("evaluate l.onnx --data .")
-    for entry, row in zip(run("predict l.onnx 0.png 1.png 2.png --top 1 --json"), said):
+    assert "all labels right" in cli("evaluate l.onnx --data .")
+    for entry, row in zip(cli("predict l.onnx 0.png 1.png 2.png --top 1 --json"), said):
         assert set(entry["labels"]) == set(names[row])
 
 

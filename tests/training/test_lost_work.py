@@ -10,7 +10,6 @@ from small_networks import assert_identical
 from support import assert_close, normal
 
 import timlcy
-from timlcy import _cli
 from timlcy import layers as L
 from timlcy._training.features import FeatureCache
 
@@ -123,16 +122,14 @@ class TestFinetune:
 
 
 @pytest.mark.parametrize("job", ["train lenet", "finetune m.timlcy"])
-def test_room_for_the_model_is_checked_before_the_work(job, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def test_room_for_the_model_is_checked_before_the_work(job, cli, tmp_path, monkeypatch):
     class_folders(tmp_path / "photos", size=(28, 28))
     layers = [L.Input((3, 28, 28)), L.Linear(64), L.ReLU(), L.Linear(5)]
     timlcy.Network(layers, level=3).save("m.timlcy")
     nearly_full = os.statvfs_result((4096, 4096, 1000, 25, 25, 0, 0, 0, 0, 255))
     monkeypatch.setattr(os, "statvfs", lambda folder: nearly_full)
-    assert _cli.main([*job.split(), "--data", "photos", "--out", "out.timlcy"]) == 1
-    said = capsys.readouterr().err
-    assert "cannot write out.timlcy: it needs" in said and "epoch" not in said
+    assert "cannot write out.timlcy: it needs" in cli.fails(f"{job} --data photos --out out.timlcy")
+    assert "epoch" not in cli.err
 
 
 def test_a_file_overwritten_with_its_size_and_time_is_never_saved_as_ours(tmp_path):

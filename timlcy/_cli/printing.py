@@ -6,10 +6,6 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from timlcy._support.text import as_typed as as_typed
-from timlcy._support.text_table import shape_text as shape_text
-from timlcy._support.text_table import table as table
-
 
 def print_json(document: Mapping[str, Any]) -> None:
     """Print one line. A value that is an iterator is printed as a list, an item at a time."""

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from timlcy._cli import fleet, overwriting
 from timlcy._cli import options as shared
-from timlcy._cli.printing import as_typed, print_json, table
+from timlcy._cli.printing import print_json
 from timlcy._support.errors import ArgumentError
 from timlcy._support.files import check_writable
+from timlcy._support.text import as_typed
+from timlcy._support.text_table import table
 
 if TYPE_CHECKING:
     from timlcy._training.teach.lesson import Lesson

@@ -19,6 +19,8 @@ def test_lessons_of_good_parts_add_up(tmp_path, monkeypatch):
     line = "teach trunk.timlcy --task anomaly --data board{rank} --out m.timlcy --json"
     assert json.loads(run_command(f"{line} --fleet average").stdout)["images"] == [24]
     frames = [part(seed, stained=seed % 2) for seed in range(100, 108)]
-    alone = timlcy.teach("trunk.timlcy", "all", task="anomaly").oddness(frames)
-    ratios = timlcy.load("m.timlcy").oddness(frames) / alone
-    assert np.ptp(ratios) < 0.01 and 0.9 < ratios.mean() < 1.1
+    nets = timlcy.load("m.timlcy"), timlcy.teach("trunk.timlcy", "all", task="anomaly")
+    assert np.ptp(nets[0].oddness(frames) / nets[1].oddness(frames)) < 1e-4
+    # The boards' folds are other than one process's, so the held-out scores are only alike.
+    fleet, alone = (net._model.task_record.tensors["held_out"].read()[0] for net in nets)
+    assert len(fleet) == 24 and np.median(fleet) == pytest.approx(np.median(alone), rel=0.1)

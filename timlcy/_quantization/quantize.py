@@ -80,7 +80,8 @@ def quantize(
     if isinstance(data, Data):
         _add_accuracies(result.report, model, result._model, data.to_evaluate, runner)
     worst = [f"{name} ({error:.1%})" for name, error in trial.calibrated.errors.items()]
-    log.info("The layers that lose most in int8 are %s", ", ".join(worst[:_NAMED_LAYERS]))
+    if not progress:  # Else the caller shows the report.
+        log.info("The layers that lose most in int8 are %s", ", ".join(worst[:_NAMED_LAYERS]))
     return result
 
 

@@ -159,7 +159,8 @@ def _open_lesson(data: PathLike | OpenedData, task: str, options: Options) -> Da
                 raise
             return None
     name = tidy(os.path.basename(os.path.abspath(folder)))
-    log.info("Took the folder's name, %r, for the class of %s", name, source)
+    if not TASKS[options.task or USUAL_LESSON].taught_class:
+        log.info("Took the folder's name, %r, for the class of %s", name, source)
     part = Dataset.of_images(source, images)
     part.classes = Classes({0: name}, numbered=False)
     return Data({WHOLE: part}, 0)

@@ -80,10 +80,6 @@ class Model:
             self._outputs = [first._replace(task=record.task), *others]
 
     @property
-    def lessons(self) -> TaskRecord | None:
-        return self.task_record if self.task_record and self.task_record.describes_weights else None
-
-    @property
     def trained_on(self) -> TrainedOn | None:
         return self._labels.trained_on
 

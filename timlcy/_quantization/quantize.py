@@ -120,11 +120,14 @@ def _prepared(source: Model) -> tuple[Model, list[str]]:
     """A folded float copy, and its layers that may compute in int8.
 
     The head that `teach` made stays in float, since its distances are small differences of large
-    sums. It can then still answer "unknown".
+    sums. It can then still answer "unknown". A fine-tuned model's sums are dropped: they can be
+    made again, and would outweigh the int8 weights.
     """
     lessons = Lessons.of(source)
-    kept = [name for name in (lessons.features, lessons.oddness) if name] if lessons else []
+    kept = [lessons.features, lessons.oddness] if lessons and lessons.oddness else []
     model = folded(source.with_graph(source.graph.in_float(source.graph.nodes)), kept)
+    if lessons and not kept:
+        model.task_record = None
     trunk = model.graph.ancestors(kept[:1] or model.graph.outputs)
     nodes = model.graph.nodes.values()
     return model, [n.name for n in nodes if n.layer._has_integer_weights and n.name in trunk]

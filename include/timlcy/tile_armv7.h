@@ -40,7 +40,7 @@
     IF(#r " + 1 == %c[rows]", "vld1.32 {" registers "}, [%[a]], %[back]\n")
 
 /* Prefetches one line of B, 24 steps ahead: about the time that main memory takes to answer. */
-#define FETCH_B IF("%c[fetches]", "pld [%[b], #768]\n")
+#define FETCH_B IF("\\fetches", "pld [%[b], #768]\n")
 
 /* In these, `first` is vmla, or vmul for the step that begins a sum from zero. */
 #define STEP(first, left, right, a0, a1, a2, a3)                                \
@@ -133,10 +133,15 @@ enum { ADDING_START = LOW_TO_HIGH + 1 }; /* One more way to end, for four rows o
 /* The depth is run as a first group of four steps, a loop of four groups, any odd steps and a last
    group. The first turn of the loop is entered part of the way in, by a jump whose target is the
    instruction after the nop in ARM as well as in Thumb code. k counts the turns that follow the
-   first in fours, and has the odd steps in its low bits. */
+   first in fours, and has the odd steps in its low bits.
+
+   The code is assembled twice. The first copy prefetches B and runs one tile, if a panel begins
+   here. The second runs the rest. */
 #define TILES(FOUR_STEPS, ODD_STEP)                                                         \
     __asm__ volatile(                                                                       \
-        "mov %[k], #(2f - 1f) / 4\n mul %[skip], %[k], %[skip]\n"                           \
+        ".irp fetches, 1, 0\n"                                                              \
+        IF("\\fetches", "cmp %[skip], #0\n beq 5f\n")                                       \
+        "ldr %[skip], %[skipped]\n mov %[k], #(2f - 1f) / 4\n mul %[skip], %[k], %[skip]\n" \
         "0: ldr %[b], %[panel]\n" BEGIN(FOUR_STEPS)                                         \
         "ldr %[k], %[turns]\n add pc, %[skip]\n nop\n"                                      \
         "1:\n" FOUR_STEPS("vmla", 3) FOUR_STEPS("vmla", 0)                                  \
@@ -144,9 +149,9 @@ enum { ADDING_START = LOW_TO_HIGH + 1 }; /* One more way to end, for four rows o
         "2: subs %[k], %[k], #4\n bge 1b\n ands %[k], %[k], #3\n bne 4f\n"                  \
         "3:\n" FOUR_STEPS("vmla", 3) END                                                    \
         "ldr %[b], %[rewind]\n ldr %[k], %[stop]\n add %[a], %[a], %[b]\n"                  \
-        "cmp %[c], %[k]\n bne 0b\n b 5f\n"                                                  \
+        "cmp %[c], %[k]\n" IF("\\fetches", "bne 5f\n") IF("!\\fetches", "bne 0b\n") "b 6f\n" \
         "4:\n" ODD_STEP "subs %[k], %[k], #1\n bne 4b\n b 3b\n"                             \
-        "5:\n"                                                                              \
+        "5:\n .endr\n 6:\n"                                                                 \
         : [a] "+r"(at->a), [c] "+r"(at->c), [start] "+r"(at->start), [skip] "+r"(skip),     \
           [b] "=&r"(b), [k] "=&r"(k)                                                        \
         : [down] "r"(down), [back] "r"(loaded - (rows - 1) * down),                         \
@@ -154,7 +159,7 @@ enum { ADDING_START = LOW_TO_HIGH + 1 }; /* One more way to end, for four rows o
           [panel] "m"(kept.b), [bias] "m"(kept.bias), [clamp] "m"(kept.clamp),              \
           [turns] "m"(kept.turns), [rewind] "m"(kept.rewind),                               \
           [stop] "m"(kept.stop), [rows] "i"(rows), [begin] "i"(begin), [end] "i"(end),      \
-          [overshoot] "i"(loaded - 4), [fetches] "i"(fetches)                               \
+          [overshoot] "i"(loaded - 4), [skipped] "m"(kept.skipped)                          \
         : "cc", "memory", "q0", "q1", "q2", "q3", "q4", "q5", "q6", "q7", "q8", "q9",       \
           "q10", "q11", "q12", "q13", "q14", "q15")
 
@@ -169,29 +174,23 @@ typedef struct {
 } Position;
 
 /* Computes `count` rows, in tiles of this many, and moves on past them. */
-INLINE void run_tiles(int rows, int transposed, int begin, int end, int fetches, const Product* p,
-                      Position* at, ptrdiff_t count) {
+INLINE void tiles_of(int rows, int transposed, int begin, int end, const Product* p, Position* at,
+                     ptrdiff_t count) {
     const int loaded = rows == 4 ? 16 : 8; /* Bytes of a row of A, at a time. */
     const ptrdiff_t down = 4 * p->a_stride, c_stride = 4 * p->c_stride;
     const ptrdiff_t groups = (p->depth >> 2) - 2, turns = ((groups - 1) & ~3) + (p->depth & 3);
     const ptrdiff_t rewind = transposed ? 4 * rows - p->depth * down : rows * down - 4 * p->depth;
     const struct {
         const float *b, *bias, *clamp, *stop;
-        ptrdiff_t turns, rewind;
-    } kept = {at->b, at->bias, p->clamp, at->c + count * p->c_stride, turns, rewind};
-    ptrdiff_t b, k, skip = groups ? -groups & 3 : 4;
+        ptrdiff_t turns, rewind, skipped;
+    } kept = {at->b, at->bias, p->clamp, at->c + count * p->c_stride, turns, rewind,
+              groups ? -groups & 3 : 4};
+    /* Until the assembly needs it for the jump, `skip` says whether to prefetch. */
+    ptrdiff_t b, k, skip = !transposed && !at->has_fetched;
+    at->has_fetched = 1;
     if (transposed) TILES(FOUR_STEPS_ACROSS, ONE_STEP_ACROSS);
     else if (rows == 4) TILES(FOUR_STEPS_OF_FOUR, ONE_STEP);
     else TILES(FOUR_STEPS_OF_MORE, ONE_STEP);
-}
-
-INLINE void tiles_of(int rows, int transposed, int begin, int end, const Product* p, Position* at,
-                     ptrdiff_t count) {
-    if (!transposed && !at->has_fetched) {
-        run_tiles(rows, 0, begin, end, 1, p, at, rows);
-        at->has_fetched = 1, count -= rows;
-    }
-    if (count) run_tiles(rows, transposed, begin, end, 0, p, at, count);
 }
 
 /* Computes the whole panels, but for the rows from `done` on, which no tile here can take. */

@@ -64,7 +64,7 @@ class PredictionOps:
 
 
 def plans(graph: Graph, machine: Machine, batch: int, room: int) -> Iterator[Plan]:
-    """Smaller parts of the batch, then smaller tiles and bands."""
+    """Yields plans with smaller parts of the batch, then smaller tiles and bands."""
     graph = channels_first(graph)
     for samples in halvings(batch):
         ops = PredictionOps(graph, Builder(machine, samples, PREDICTING))
@@ -76,7 +76,7 @@ def plans(graph: Graph, machine: Machine, batch: int, room: int) -> Iterator[Pla
 
 
 def _within_cache(ops: PredictionOps, whole: Plan) -> Plan:
-    """In bands, if a few at least halve the pool: as near to the cache's size as they come."""
+    """The plan in a few bands that come nearest to the cache's size, if they halve the pool."""
     target = whole.comfortable_pool
     while whole.pool > 2 * target:
         if segments := ops.trunk.few_bands_within(target):
@@ -86,7 +86,7 @@ def _within_cache(ops: PredictionOps, whole: Plan) -> Plan:
 
 
 def inspecting_plans(graph: Graph, machine: Machine, batch: int, room: int) -> Iterator[Plan]:
-    """Every map of the last batch must be there afterwards, so only the tiles can shrink."""
+    """Yields level 2's plans. Every map must outlast the run, so only the tiles can shrink."""
     ops = PredictionOps(graph, Builder(machine, batch, INSPECTING), keeps_maps=True)
     yield ops.plan({})
     yield from search(ops.trunk, [Candidate(ops.plan, ())], room, tries=1)

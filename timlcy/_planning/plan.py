@@ -70,7 +70,7 @@ class Training(NamedTuple):
 
 
 class Plan:
-    """All sizes are bytes. `uncounted` buffers belong to a plan that is only shown, never run."""
+    """A network's calls and bytes. `uncounted` buffers belong to a plan that is only shown."""
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class Plan:
 
     @property
     def comfortable_pool(self) -> int:
-        """Cutting work to stay below this saves more traffic in maps than it adds in weights."""
+        """The pool above which cutting work saves more traffic in maps than it adds in weights."""
         return max(self.prediction.last_level_cache, self.params)
 
     def kernel_scratch(self, workers: int) -> int:

@@ -150,34 +150,40 @@ def plans(
     graph: Graph, machine: Machine, batch: int, setup: TrainingSetup, room: int
 ) -> Iterator[Plan]:
     """The plans that keep the result, from fast to lean; then those that change it, least first."""
-    choices = [Savings(), *_savings(graph, batch, setup)]
+    choices = _savings_to_try(graph, batch, setup)
     for savings in choices:
         last = savings is choices[-1]
-        if room > 0 or last or not setup.optimizer:
+        if room > 0 or last:
             yield from _plans_with(savings, graph, machine, batch, setup, room, last)
 
 
-def _savings(graph: Graph, batch: int, setup: TrainingSetup) -> list[Savings]:
-    """Those that save enough to be worth a change in the result. The last saves the most."""
+def _savings_to_try(graph: Graph, batch: int, setup: TrainingSetup) -> list[Savings]:
+    """No savings, then those that are worth a change in the result. The last saves the most."""
     if setup.optimizer is None:
-        return []
-    fixed, layers = setup.fixed_parameters(graph), setup.learning_layers(graph)
+        return [Savings()]
+    fixed = setup.fixed_parameters(graph)
     weights = sum(math.prod(p.shape) for name, p in graph.parameters.items() if name not in fixed)
     packs = setup.optimizer._can_pack_slots() and 6 * weights > _SMALL_MOMENTS
-    norms = [graph[name] for name in layers - setup.fixed_statistics]
-    sizes = [math.prod(node.shape[2:]) for node in norms if node.layer._tracks_statistics]
+    packings = (False, True) if packs else (False,)
+    groups = (None, *_group_sizes(graph, batch, setup))
+    return [Savings(packed, group) for group in groups for packed in packings]
+
+
+def _group_sizes(graph: Graph, batch: int, setup: TrainingSetup) -> list[int]:
+    """Ever smaller groups for batch statistics, while the maps that they save are large."""
+    layers = setup.learning_layers(graph)
+    tracked = (graph[name] for name in layers - setup.fixed_statistics)
+    pixels = [math.prod(node.shape[2:]) for node in tracked if node.layer._tracks_statistics]
+    if not pixels:
+        return []
     # With one value a sample to normalise, two samples would always give -1 and 1.
-    least = 4 if 1 in sizes else 2
+    least = 4 if 1 in pixels else 2
     sample_bytes = 4 * sum(math.prod(graph[name].shape) for name in layers)
-    halves = halvings(batch)
-    groups = [
-        size
-        for before, size in pairwise(halves)
-        if sizes and size >= least and before * sample_bytes > 2 * _SMALL_POOL
-    ]
     return [
-        Savings(packed, size) for size in (None, *groups) for packed in (False, True)[: 1 + packs]
-    ][1:]
+        size
+        for larger, size in pairwise(halvings(batch))
+        if size >= least and larger * sample_bytes > 2 * _SMALL_POOL
+    ]
 
 
 def _plans_with(
@@ -189,7 +195,7 @@ def _plans_with(
     room: int,
     last: bool,
 ) -> Iterator[Plan]:
-    """Smaller parts of the batch if samples are independent, a leaner trunk, then recomputation."""
+    """Yields plans with smaller parts of the batch, then a leaner trunk, then recomputation."""
     for samples in halvings(savings.group or batch):
         ops = _TrainingOps(graph, machine, samples, setup, savings, winograd=True)
         whole = ops.plan({}, ops.recomputation.cheap)
@@ -210,7 +216,7 @@ def _plans_with(
 
 
 def _leaner_plans(ops: _TrainingOps, room: int, last: bool) -> Iterator[Plan]:
-    """The `last` search must come to the leanest plan, whatever the room."""
+    """Yields plans with bands and recomputation. If `last`, they go on to the very leanest."""
     recomputation, samples = ops.recomputation, ops.samples
     # Bands gain nothing once the trunk needs less than the layers that learn.
     floor = max(recomputation.live(recomputation.cheap)) // samples

@@ -68,7 +68,7 @@ class Problem(NamedTuple):
         return self.y.size * self.depth
 
     def product_cycles(self, rows: float, depth: int, matrices: int = 1) -> float:
-        """An estimate for `matrices` products of rows x depth by depth x outputs in each group."""
+        """The cycles of `matrices` products of rows x depth by depth x outputs in each group."""
         machine = self.machine
         weights = matrices * self.groups * depth * round_up(self.outputs, machine.lanes)
         busy = (
@@ -144,7 +144,7 @@ def direct(problem: Problem, weights: View) -> Call:
 def depthwise(
     problem: Problem, weights: View, width: int, first: int, steps: tuple[int, int]
 ) -> Call:
-    """The weights have a row of `width` values for each tap."""
+    """A depthwise call, whose weights have a row of `width` values for each tap."""
     return Call(
         "depthwise.Convolve",
         {"y": problem.y},

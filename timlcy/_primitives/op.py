@@ -29,7 +29,7 @@ class Float16(Enum):
 
 
 class Call:
-    """`kernel` names a step class. Operands and settings are its constructor's arguments."""
+    """One kernel to run. `kernel` names a step class, which takes the operands and settings."""
 
     def __init__(
         self,
@@ -130,7 +130,7 @@ class Op:
         raise NotImplementedError
 
     def tracking(self, in_groups: bool) -> Tracking | None:
-        """None unless it uses the batch's statistics, so that samples depend on each other."""
+        """The calls for its running statistics, if it uses the batch's and so mixes samples."""
         return None
 
     def absorb_sum(self, other: View) -> bool:

@@ -73,7 +73,7 @@ def _transform_cycles(problem: Problem, size: int) -> float:
 
 
 def cycles(problem: Problem, size: int, learning: bool = False) -> float:
-    """An estimate. Weights that learn are transformed again in every run."""
+    """Estimates the cycles with this tile. Weights that learn are transformed in every run."""
     if not size:
         return problem.direct_cycles()
     machine, depth = problem.machine, _depth(problem)
@@ -130,7 +130,7 @@ def convolve(problem: Problem, weights: View, size: int) -> Call:
 
 
 def convolve_learning(problem: Problem, panels: View, size: int) -> list[Call]:
-    """The same, on packed weights that may have changed since the last run."""
+    """The calls of `convolve`, on packed weights that may have changed since the last run."""
     count = problem.groups * ceiling(problem.outputs, problem.machine.panel)
     window = problem.window
     floats = panels.size // window.taps * weights_for_each_pair(window, size)
@@ -146,7 +146,7 @@ def convolve_learning(problem: Problem, panels: View, size: int) -> list[Call]:
 
 
 def _gradient_block(problem: Problem) -> int:
-    """Tiles that are summed before they are transformed back. Narrow layers have room for more."""
+    """How many tiles are summed before the inverse transform. Narrow layers have room for more."""
     tiles = _tiles(problem, _GRADIENT_SIZE)
     return ceiling(tiles, ceiling(tiles, 64 if _depth(problem) + problem.outputs > 64 else 128))
 

@@ -13,7 +13,9 @@ from timlcy._support.types import Array
 
 class Runner:
     def __init__(self, settings: Settings, monitor: Monitor) -> None:
-        self._settings, self.monitor = settings._replace(level=3, batch_size=1), monitor
+        # Int8 is calibrated and judged against float32, however the network predicts.
+        self._settings = settings._replace(level=3, batch_size=1, precision="float32")
+        self.monitor = monitor
 
     def session(self, model: Model) -> Session:
         """A session that predicts. The caller must have dropped the one before."""

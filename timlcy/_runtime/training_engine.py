@@ -22,9 +22,8 @@ from timlcy._support.types import Array
 class Targets(NamedTuple):
     """What one output should be for a batch."""
 
-    arrays: Sequence[
-        Array | LazyRows
-    ]  # One for each target of its loss, with a row for each sample.
+    # One for each target of its loss, with a row for each sample.
+    arrays: Sequence[Array | LazyRows]
     factor: float  # Turns the sum of the samples' losses into this output's share of the mean.
     is_blank: bool = False  # No label counts, so in a batch that is split, nor does the factor.
 
@@ -110,7 +109,7 @@ class TrainingEngine(Engine):
         return self._to_change(self._updated)
 
     def running_statistics(self) -> dict[str, InPlan]:
-        """Those of them that have no gradient."""
+        """The parameters that a step changes without a gradient."""
         return self._to_change([b for b in self._updated if b not in self.training.gradients])
 
     def _to_change(self, buffers: Sequence[Persistent]) -> dict[str, InPlan]:

@@ -55,7 +55,8 @@ def test_a_head_for_several_labels_or_measurements_is_quantised(run, cell, key):
     files = [(path, path.parent.name) for path in sorted(Path("photos").glob("*/*"))]
     rows = [f"{path},{cell.format(name=name, size=len(name))}\n" for path, name in files]
     Path("list.csv").write_text("file,label\n" + "".join(rows))
-    run("finetune m.timlcy --data list.csv --epochs 2 --out head.timlcy")
+    task = "labels" if key else "values"
+    run(f"finetune m.timlcy --data list.csv --epochs 2 --out head.timlcy --task {task}")
     report = run("quantize head.timlcy small.timlcy --data list.csv --json")
     if key:
         assert report["after"][key] == pytest.approx(report["before"][key], abs=0.1)

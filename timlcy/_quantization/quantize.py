@@ -67,7 +67,7 @@ def quantize(
         if net.memory_limit is not None:
             session.model.store.spill()
         model, layers = _prepared(session.model)
-    data = opened(data) if isinstance(data, str | os.PathLike) else unwrapped(data)
+    data = opened(data, model) if isinstance(data, str | os.PathLike) else unwrapped(data)
     samples = Samples(session, data.main if isinstance(data, Data) else data, runner.monitor)
     names = [
         name for name in model.graph.nodes if model.graph[name].parameters.get("weight") in kept

@@ -6,9 +6,13 @@ import gc
 from collections.abc import Iterable, Iterator
 
 from timlcy._model.model import Model
+from timlcy._planning.plan import LimitTooLowError
 from timlcy._runtime.session import Session, Settings
 from timlcy._support.progress import Monitor
 from timlcy._support.types import Array
+
+# Bytes of a limit that plans leave free if they can, for the statistics and the models' graphs.
+_HEADROOM = 5 * 2**20
 
 
 class Runner:
@@ -19,9 +23,17 @@ class Runner:
 
     def session(self, model: Model) -> Session:
         """A session that predicts. The caller must have dropped the one before."""
-        if self._settings.memory_limit is not None:
-            gc.collect()  # A plan has cycles, which would keep its memory for a while.
-        session = Session(model, self._settings)
+        if (limit := self._settings.memory_limit) is None:
+            return self._planned(model, None)
+        gc.collect()  # A plan has cycles, which would keep its memory for a while.
+        try:
+            return self._planned(model, max(limit - _HEADROOM, limit // 2))
+        except LimitTooLowError as error:
+            least = error.least
+        return self._planned(model, min(least, limit))
+
+    def _planned(self, model: Model, limit: int | None) -> Session:
+        session = Session(model, self._settings._replace(memory_limit=limit))
         session.plan_for(None)
         return session
 

@@ -30,13 +30,15 @@ _GRID, _NEAR = 16, 0.05
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
-def opened(path: PathLike, **options: Any) -> Data | Dataset:
+def opened(path: PathLike, model: Model, **options: Any) -> Data | Dataset:
     """What `open_data` finds there, or else the bare images."""
     source = as_path(path)
     if os.path.isfile(source) and is_image(source):
         return Dataset.of_images(source, [source])
+    # Only the model shows that a list's numbers are measurements.
+    task = model.task if model.is_regression and model.classes else None
     try:
-        return read_data(source, **options)
+        return read_data(source, task=task, **options)
     except UnlabelledError:
         return Dataset.of_images(source, list(images_under(source)))
 

@@ -49,7 +49,7 @@ def run(options: Namespace) -> None:
     weights = sum(model.store[name].nbytes for name in model.graph.parameters)
     check_writable(options.out, weights // 4)
     ignored = model.ignore_label if options.ignore_label is None else options.ignore_label
-    data = samples.opened(options.data, classes=options.classes, ignore_label=ignored)
+    data = samples.opened(options.data, model, classes=options.classes, ignore_label=ignored)
     overwriting.check_data(options, data.files())
     with naming_least_limit(model):
         net = network_of(model, level=3, batch_size=1, **load_options.resources(options))

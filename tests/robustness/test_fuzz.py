@@ -7,7 +7,7 @@ from timlcy import layers as L
 from timlcy.layers._arithmetic import Reduce
 from timlcy.layers._layout import PadAxes
 
-SEEDS = {"ops": 300, "onnx_real": 10, "int8_real": 6, "caffe_real": 20, "caffe_solver": 20}
+SEEDS = {"ops": 300, "onnx_real": 20, "int8_real": 6, "caffe_real": 20, "caffe_solver": 20}
 SEEDS |= {"tflite_real": 20}
 
 

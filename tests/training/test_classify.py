@@ -44,10 +44,12 @@ def test_one_output_stands_for_two_classes(tail):
     assert dict(found) == pytest.approx({1: 1 / (1 + np.exp(-1)), 0: 1 / (1 + np.e)}, 1e-5)
 
 
-def test_of_several_outputs_the_probabilities_are_read():
+def test_of_several_outputs_the_probabilities_are_read_once_they_have_names():
     x = L.Input((3, 8, 8))
     net = timlcy.Network([L.Linear(4)(x), L.Softmax()(L.Linear(2)(x))], level=3)
-    assert len(net.classify([noisy("red")])[0]) == 2
+    assert net.task == "values"  # As a classifier it would drop its other output.
+    net.classes = ["a", "b"]
+    assert {label for label, _ in net.classify([noisy("red")])[0]} == {"a", "b"}
 
 
 @pytest.mark.parametrize(

@@ -211,8 +211,8 @@ def test_help_and_the_manual_know_everything(capsys):
         for flag in command._option_string_actions.keys() - {"-h"}:
             assert f"`{flag}" in manual
         for example in command.epilog.replace("\\\n", "").replace("|\n", "|").splitlines()[1:]:
-            words = example.partition(">")[0].split()
-            assert parser.parse_args(words[words.index("timlcy") + 1 :]).command == name
+            words = example.partition("timlcy ")[2].partition(">")[0].partition("|")[0].split()
+            assert parser.parse_args(words).command == name
 
 
 @pytest.mark.slow

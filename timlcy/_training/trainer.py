@@ -3,35 +3,27 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from timlcy._data import provenance
-from timlcy._data.data import Data
-from timlcy._data.dataset import Dataset
-from timlcy._data.feed import DatasetFeed, Feed
-from timlcy._data.images import augmentation
-from timlcy._data.public import unwrapped
-from timlcy._model.model import Model
 from timlcy._network import Network, session_of
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._support.errors import ArgumentError
 from timlcy._support.files import PathLike
-from timlcy._support.progress import ProgressOption
 from timlcy._support.types import Floats
-from timlcy._tasks.evaluation import feed_for
-from timlcy._tasks.objective import objective_class
-from timlcy._training.checkpoint import open_checkpoint
-from timlcy._training.epochs import Callback, TrainingRun
 from timlcy._training.fleet import exchange, joined
 from timlcy._training.fleet.alone import Fleet
-from timlcy._training.history import History
 from timlcy._training.learner import Learner
 from timlcy._training.optimizers import Optimizer
-from timlcy._training.splitting import split_for_training
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from timlcy._data.feed import Feed
+    from timlcy._support.progress import ProgressOption
+    from timlcy._training.epochs import Callback, TrainingRun
+    from timlcy._training.history import History
 
 
 class Trainer:
@@ -124,63 +116,30 @@ class Trainer:
         saved there after each epoch, every so many seconds, and when it is stopped; the same call
         then resumes it, and ends with the same bits. The network's seed fixes the whole run.
         """
-        fleet, model = self._fleet, self._learner.session.model
-        with fleet.together():
-            monitor, learnt = fleet.monitor(progress, stop), provenance.learnt_images(model)
-            saved, conventions = open_checkpoint(fleet, checkpoint, checkpoint_every)
-            x, validation = (
-                unwrapped(k, not conventions.split_by_content) for k in (x, validation)
-            )
-            if isinstance(x, Data):
-                fleet.share_classes(x)
-                x.check_trainable()
-                x.record_levels(model)
-                data = split_for_training(x, learnt, conventions)
-                x, validation = data.train, data.val if validation is None else validation
-            feed, scored = feeds_for(model, x, labels, validation, augmentation.checked(augment))
-            run = planned_run(
-                self,
-                feed,
-                validation=scored,
-                epochs=epochs,
-                shuffle=shuffle,
-                callbacks=callbacks,
-                monitor=monitor,
-            )
-            if saved:
-                saved.begin(run.job(), self._learner.state_shapes())
-            history = run.finish(saved)
-        if isinstance(x, Dataset):
-            provenance.record_training(model, x, learnt)
-        return history
+        # Steps on arrays do without all that reads data, which takes 5 MiB to import.
+        from timlcy._training.fit import fit
+
+        return fit(
+            self._learner,
+            self._fleet,
+            partial(planned_run, self, epochs=epochs, shuffle=shuffle, callbacks=callbacks),
+            x,
+            labels,
+            validation=validation,
+            augment=augment,
+            checkpoint=checkpoint,
+            checkpoint_every=checkpoint_every,
+            progress=progress,
+            stop=stop,
+        )
 
 
 def planned_run(trainer: Trainer, feed: Feed, **settings: Any) -> TrainingRun:
     """A run of this trainer, which has not begun. `settings` are those of TrainingRun."""
+    from timlcy._training.epochs import TrainingRun
+
     return TrainingRun(trainer._learner, trainer._fleet, feed, step=trainer.step, **settings)
 
 
 def learner_of(trainer: Trainer) -> Learner:
     return trainer._learner
-
-
-def feeds_for(
-    model: Model, x: Any, labels: Any, validation: Any, augment: Sequence[str]
-) -> tuple[Feed, Feed | None]:
-    """The feeds for these arguments of `fit`. A model without names takes a data set's."""
-    if isinstance(x, Dataset):
-        objective_class(x.task).take_names(model, x)
-    feed = feed_for(model, x, labels, augment)
-    if isinstance(feed, DatasetFeed):  # A graph with a batch of its own takes several at a time.
-        feed.normalises_late = model.graph.input.shape[0] == 1
-    if validation is None or validation is False:
-        return feed, None
-    if isinstance(validation, Data | Dataset):
-        part = validation.to_evaluate if isinstance(validation, Data) else validation
-        return feed, feed_for(model, part)
-    if not isinstance(validation, tuple | list) or len(validation) != 2:
-        raise ArgumentError(
-            "validation must be (images, labels) or a part of what open_data returned, "
-            f"got {type(validation).__name__}"
-        )
-    return feed, feed_for(model, *validation)

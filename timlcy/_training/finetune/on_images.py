@@ -10,8 +10,9 @@ from timlcy._tasks import heads
 from timlcy._tasks.fitting import NewHead
 from timlcy._training import defaults
 from timlcy._training.epochs import TrainingRun
+from timlcy._training.fit import feeds_for
 from timlcy._training.options import Options
-from timlcy._training.trainer import Trainer, feeds_for, planned_run
+from timlcy._training.trainer import Trainer, planned_run
 from timlcy.layers import BatchNorm
 
 _GENTLE_RATE = 1e-4  # For a trunk, whose weights have been trained.

@@ -5,17 +5,19 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from timlcy._data.data import Data
-from timlcy._data.feed import Feed
 from timlcy._support.files import PathLike
 from timlcy._support.progress import Monitor, ProgressOption
 from timlcy._support.types import Array, Floats, Shape
-from timlcy._training.history import Position
 from timlcy._training.learner import Learner
+
+if TYPE_CHECKING:
+    from timlcy._data.data import Data
+    from timlcy._data.feed import Feed
+    from timlcy._training.history import Position
 
 S = TypeVar("S", bound=Sequence[Any])
 

@@ -16,12 +16,13 @@ from timlcy._support.files import PathLike
 from timlcy._support.text import format_bytes
 from timlcy._training import defaults
 from timlcy._training.checkpoint import open_checkpoint
+from timlcy._training.fit import feeds_for
 from timlcy._training.options import Options
 from timlcy._training.outcome import Outcome, concluded
 from timlcy._training.room import Files
 from timlcy._training.splitting import split_for_training
 from timlcy._training.train.setup import Setup
-from timlcy._training.trainer import Trainer, feeds_for, planned_run
+from timlcy._training.trainer import Trainer, planned_run
 
 if TYPE_CHECKING:
     from timlcy._training.caffe_solver import Solver

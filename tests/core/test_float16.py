@@ -5,8 +5,9 @@ import pickle
 import numpy as np
 import pytest
 from layer_check import chain, randomise
+from random_networks import random_case
 from reference_network import Twin, as_tuple
-from support import assert_close, normal
+from support import assert_close, normal, real
 
 import timlcy
 from timlcy import _kernels
@@ -231,3 +232,25 @@ def test_inputs_results_and_weights_that_do_not_fit_are_refused():
         changed.parameters[name] = np.full_like(net.parameters[name], -7e4)
         with pytest.raises(OverflowError, match="layer 'only' has a weight"):
             changed.predict(normal(1, 3, 4, 4))
+
+
+@needs_float16
+@pytest.mark.parametrize("seed", range(20))
+def test_a_random_network(seed):
+    case = random_case(seed)
+    exact = case.network(3)
+    x = normal(case.batch, *exact.input_shape)
+    for level in (2, 3):
+        outputs = exact.clone(precision="float16", level=level).predict(x)
+        for got, expected in zip(as_tuple(outputs), as_tuple(exact.predict(x))):
+            assert_close(got, expected, 2e-2)
+
+
+@needs_float16
+@pytest.mark.parametrize("name", ["mnist_8", "vww_96", "yunet"])
+def test_real_models_stay_within_two_percent(name):
+    case = np.load(real(f"expected/{name}.npz"))
+    x = case["input"]
+    net = timlcy.load(real(f"onnx/{name}.onnx"), input_shape=x.shape[1:], precision="float16")
+    for index, got in enumerate(as_tuple(net.predict(x))):
+        assert_close(got, case[f"output_{index}"], 2e-2)

@@ -11,13 +11,11 @@ from timlcy._planning import training
 MIB = 2**20
 
 
-def planned(name, limit, frozen_norms, optimizer=None, classes=6):
-    net = timlcy.Network(
-        timlcy.models.build(name, (3, 224, 224), classes), level=3, batch_size=16, threads=1
-    )
-    net = timlcy.Network._for_trainer(net._model, batch_size=16, threads=1, memory_limit=limit)
+def planned(name, limit, frozen_norms):
+    layers = timlcy.models.build(name, (3, 224, 224), 6)
+    net = timlcy.Network(layers, batch_size=16, threads=1, memory_limit=limit)
     norms = [name for name, layer in net.layers.items() if isinstance(layer, L.BatchNorm)]
-    timlcy.Trainer(net, optimizer or timlcy.Adam(), freeze=norms * frozen_norms)
+    timlcy.Trainer(net, timlcy.Adam(), freeze=norms * frozen_norms)
     return net.memory
 
 

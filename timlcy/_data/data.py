@@ -13,9 +13,9 @@ from itertools import takewhile
 import numpy as np
 
 from timlcy._data import discovery, hold_out, numbering, sample_lists
+from timlcy._data.annotation import Annotation
 from timlcy._data.classes import as_real
 from timlcy._data.dataset import Dataset
-from timlcy._data.export import Annotation
 from timlcy._data.fingerprints import fingerprints
 from timlcy._data.images.decoding import DamagedImageError, common_levels, read_image
 from timlcy._data.images.depth import Levels

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timlcy._data.annotation import Annotation
 from timlcy._data.classes import Classes
-from timlcy._data.export import Annotation
 from timlcy._data.label_maps import MapFiles
 from timlcy._data.rows import Stack, in_pieces
 from timlcy._support.log import log

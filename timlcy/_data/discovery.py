@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from timlcy._data import splits
+from timlcy._data.annotation import Annotation
 from timlcy._data.classes import as_number, loosely
-from timlcy._data.export import Annotation, Export
+from timlcy._data.export import Export
 from timlcy._data.finder import steps
 from timlcy._data.readers import (
     box_table,

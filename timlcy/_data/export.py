@@ -8,9 +8,9 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import Any, NamedTuple
 
+from timlcy._data.annotation import Annotation
 from timlcy._data.finder import Finder
 from timlcy._data.rows import Stack
 from timlcy._data.tree import WHOLE, Tree, split_named_in, tidy
@@ -20,16 +20,6 @@ from timlcy._support.text import listed
 
 COUNTED, DIFFICULT, CROWD = range(3)  # What a labelled box is. Scores pass over the last two.
 Point = Sequence[float]
-
-
-class Annotation(Enum):
-    """What a data set says about each image. The values are those of `open_data(task=)`."""
-
-    CLASS = "classes"  # One name or number.
-    LABELS = "labels"  # A tuple of names.
-    VALUES = "values"  # A tuple of measurements.
-    MAP = "label_map"  # The path of a label map.
-    BOXES = "boxes"  # `Boxes`.
 
 
 @dataclass(slots=True)

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlcy._data import near_copies
+from timlcy._data.annotation import Annotation
 from timlcy._data.dataset import Dataset
-from timlcy._data.export import Annotation
 from timlcy._data.fingerprints import fingerprints
 from timlcy._data.images.decoding import DamagedImageError, read_image
 from timlcy._data.images.depth import Levels

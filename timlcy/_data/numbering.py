@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlcy._data import splits
+from timlcy._data.annotation import Annotation
 from timlcy._data.boxes.cleaning import Cleaner
 from timlcy._data.boxes.dataset import BoxDataset
 from timlcy._data.classes import GAP, Classes, as_number, as_real, in_order, loosely, places_of
 from timlcy._data.dataset import Dataset
-from timlcy._data.export import CROWD, Annotation, Export, Sample
+from timlcy._data.export import CROWD, Export, Sample
 from timlcy._data.images.decoding import DamagedImageError
 from timlcy._data.label_maps import VOID, MapFiles, Survey
 from timlcy._data.rows import Stack, in_pieces

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 
-from timlcy._data.export import Annotation, Boxes, Export, Sample
+from timlcy._data.annotation import Annotation
+from timlcy._data.export import Boxes, Export, Sample
 from timlcy._data.finder import Finder
 from timlcy._data.tree import WHOLE, Tree, folder_name, split_called, stem
 from timlcy._support.errors import DataError

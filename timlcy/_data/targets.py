@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from timlcy._data.annotation import Annotation
 from timlcy._data.classes import Classes, places_of
 from timlcy._data.dataset import Dataset, checksum
-from timlcy._data.export import Annotation
 from timlcy._data.labelling import Framing, Labelling
 from timlcy._data.rows import Stack
 from timlcy._support.errors import DataError

@@ -114,6 +114,8 @@ class Session:
 
         with self.lock:
             self._reserved = reserved
+            if hasattr(self, "_engine"):  # Planning takes memory too.
+                self.release_memory()
             engine = TrainingEngine(self._plan(setup, shares), self.model.store, self._machine)
             if not engine.training.gradients:
                 raise ArgumentError("nothing is left to train: every layer with weights is frozen")

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from timlcy._data.annotation import Annotation
 from timlcy._data.classes import Classes
 from timlcy._data.dataset import Dataset, checksum
-from timlcy._data.export import COUNTED, Annotation
+from timlcy._data.export import COUNTED
 from timlcy._data.images.augmentation import Move
 from timlcy._data.labelling import Framing, Labelling
 from timlcy._support.types import Array, Floats

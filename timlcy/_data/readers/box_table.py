@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
+from timlcy._data.annotation import Annotation
 from timlcy._data.classes import as_real
-from timlcy._data.export import Annotation, Boxes, Entry, Export, expecting, located
+from timlcy._data.export import Boxes, Entry, Export, expecting, located
 from timlcy._data.readers.class_list import read_classes
 from timlcy._data.tables import read_table
 from timlcy._data.tree import IMAGE_SUFFIX, WHOLE, Tree, split_named_in

@@ -7,7 +7,8 @@ import re
 
 import numpy as np
 
-from timlcy._data.export import Annotation, Export
+from timlcy._data.annotation import Annotation
+from timlcy._data.export import Export
 from timlcy._data.rows import Rows
 from timlcy._support.errors import DataError
 from timlcy._support.files import open_for_reading

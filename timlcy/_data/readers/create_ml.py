@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from timlcy._data.export import Annotation, Boxes, Entry, Export, expecting, located, rectangle
+from timlcy._data.annotation import Annotation
+from timlcy._data.export import Boxes, Entry, Export, expecting, located, rectangle
 from timlcy._data.json_stream import json_entries
 from timlcy._data.tree import Tree, tidy
 

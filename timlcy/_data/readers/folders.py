@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from timlcy._data.export import Annotation, Export, Sample
+from timlcy._data.annotation import Annotation
+from timlcy._data.export import Export, Sample
 from timlcy._data.tree import Tree, stem, tidy
 
 _UNLABELLED = "no_label"  # Where CVAT puts the images that have no tag.

@@ -10,7 +10,8 @@ from typing import IO, cast
 
 import numpy as np
 
-from timlcy._data.export import Annotation, Export, one_file_a_split
+from timlcy._data.annotation import Annotation
+from timlcy._data.export import Export, one_file_a_split
 from timlcy._data.rows import Rows, check_size, read_packed
 from timlcy._support.errors import DataError
 from timlcy._support.files import open_for_reading

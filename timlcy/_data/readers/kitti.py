@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 
-from timlcy._data.export import Annotation, Boxes, Export, expecting, located, sidecar
+from timlcy._data.annotation import Annotation
+from timlcy._data.export import Boxes, Export, expecting, located, sidecar
 from timlcy._data.tree import Tree, first_bytes, tidy
 from timlcy._support.files import read_text
 

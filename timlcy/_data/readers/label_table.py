@@ -6,8 +6,9 @@ import re
 import sys
 from collections import Counter
 
+from timlcy._data.annotation import Annotation
 from timlcy._data.classes import as_real, loosely
-from timlcy._data.export import Annotation, Entry, Export, located, one_file_a_split
+from timlcy._data.export import Entry, Export, located, one_file_a_split
 from timlcy._data.tables import TITLE_LINES, Row, Table, read_table
 from timlcy._data.tree import (
     IMAGE_SUFFIX,

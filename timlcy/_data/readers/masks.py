@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 
-from timlcy._data.export import Annotation, Export, Sample, located, sidecar
+from timlcy._data.annotation import Annotation
+from timlcy._data.export import Export, Sample, located, sidecar
 from timlcy._data.label_maps import VOID
 from timlcy._data.readers.class_list import read_classes
 from timlcy._data.tree import IMAGE_FOLDERS, LABEL_FOLDERS, Tree, tidy

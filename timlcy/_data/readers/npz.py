@@ -7,7 +7,8 @@ import zipfile
 import numpy as np
 from numpy.lib import format as npy
 
-from timlcy._data.export import Annotation, Export, one_file_a_split
+from timlcy._data.annotation import Annotation
+from timlcy._data.export import Export, one_file_a_split
 from timlcy._data.rows import Rows, Stack, in_pieces
 from timlcy._data.tree import WHOLE, split_called, split_named_in, words
 from timlcy._support.errors import DataError, Error, MemoryLimitError

@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from timlcy._data.annotation import Annotation
 from timlcy._data.classes import as_number
-from timlcy._data.export import Annotation, Boxes, Export, Sample, located, rectangle, sidecar
+from timlcy._data.export import Boxes, Export, Sample, located, rectangle, sidecar
 from timlcy._data.finder import steps
 from timlcy._data.readers.class_list import read_classes
 from timlcy._data.splits import listed_images

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from timlcy._model import detectors
 from timlcy._support.text_table import shape_text, table
 from timlcy._tasks import drawing
 from timlcy._tasks.decoder import Agreement, Decoder, Pairs
@@ -45,6 +43,8 @@ class ValuesResult(Result):
 
     @property
     def advice(self) -> str | None:
+        from timlcy._model import detectors  # Only a command asks for advice.
+
         if families := detectors.fitting(self._model):
             return (
                 "The model's graph does not show what its outputs mean, so here are their values. "
@@ -82,6 +82,8 @@ class ValuesResult(Result):
         return {"saved": OutputFile("values.npz", self._write_arrays)}
 
     def _write_arrays(self, file: BinaryIO) -> None:
+        import zipfile  # It takes a MiB to import, and few results need it.
+
         # numpy.savez would take an output called "file" for its own argument.
         with zipfile.ZipFile(file, "w") as archive:
             for name, y in self.values.items():

@@ -33,12 +33,18 @@ INLINE ptrdiff_t hidden(ptrdiff_t x) {
 }
 
 /* A wvec is WLANES bytes, for kernels that only move or compare them. */
+#if defined(TIMLCY_NEON) && defined(__aarch64__)
+/* GCC would copy through pairs of integer registers, which takes a Cortex-A76 twice as long. */
+INLINE wvec wload(const int8_t* p) { return (wvec)vld1q_s8(p); }
+INLINE void wstore(int8_t* p, wvec x) { vst1q_s8(p, (int8x16_t)x); }
+#else
 INLINE wvec wload(const int8_t* p) {
     wvec x;
     memcpy(&x, p, sizeof x);
     return x;
 }
 INLINE void wstore(int8_t* p, wvec x) { memcpy(p, &x, sizeof x); }
+#endif
 INLINE wvec wsplat(int8_t x) { return x - (wvec){0}; }
 INLINE wvec wxor(wvec a, wvec b) { return a ^ b; }
 

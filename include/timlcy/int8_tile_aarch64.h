@@ -127,7 +127,7 @@ enum { ADDS_TERMS = 0, CLAMPS = 1, KEEPS_SUMS = 2 };
         : [first] "+&r"(first), [c] "+&r"(c), [terms] "+&r"(terms), [left] "+&r"(left),         \
           [a] "=&r"(a), [b] "=&r"(b), [k] "=&r"(k), [t0] "=&r"(t0), [t1] "=&r"(t1),             \
           [t2] "=&r"(t2), [t3] "=&r"(t3)                                                        \
-        : [panel] "r"(p->b), [bias] "r"(p->bias), [multipliers] "r"(p->multipliers),            \
+        : [panel] "r"(p->b), [bias] "r"(p->bias), [multipliers] "r"(multipliers),               \
           [down] "r"(p->a_stride), [back] "r"(STEPS_A_TURN - 3 * p->a_stride),                  \
           [depth] "r"(p->depth), [c_stride] "r"(p->c_stride), [extras] "r"(extras),             \
           [zero] "r"(p->range.zero), [low] "r"(p->range.low), [high] "r"(p->range.high),        \
@@ -146,6 +146,8 @@ INLINE ptrdiff_t whole_qtiles(const QProduct* p) {
     const int extras = !!p->row_terms << ADDS_TERMS | clamps << CLAMPS | !!p->sums << KEEPS_SUMS;
     const factor* first = p->a;
     const int32_t* terms = p->row_terms;
+    /* Beside `sums` the multipliers are not set. The tile loads them anyway, so it gets the bias. */
+    const int32_t* multipliers = p->sums ? p->bias : p->multipliers;
     void* c = p->sums ? (void*)p->sums : p->c;
     ptrdiff_t left = rows, a, b, k, t0, t1, t2, t3;
     if (p->in_order) QTILES(1);

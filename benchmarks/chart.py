@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
@@ -38,11 +37,12 @@ GROUPS = {
 
 
 def ratios(page: list[str], heading: str, column: str) -> list[float]:
-    """The number that begins each cell of a column, in the rows above the geometric mean."""
+    """The number that begins each cell of a column, down to the geometric mean, which is last."""
     below = dropwhile(lambda line: not line.startswith("|"), page[page.index(f"### {heading}") :])
-    table = takewhile(lambda line: "Geometric mean" not in line, below)
-    header, _, *rows = ([cell.strip() for cell in line.split("|")] for line in table)
-    return [float(row[header.index(column)].split()[0]) for row in rows]
+    table = takewhile(lambda line: line.startswith("|"), below)
+    header, _, *rows = ([cell.strip(" *") for cell in line.split("|")] for line in table)
+    count = [row[1] for row in rows].index("Geometric mean") + 1
+    return [float(row[header.index(column)].split()[0]) for row in rows[:count]]
 
 
 def main() -> None:
@@ -54,8 +54,7 @@ def main() -> None:
     all_axes = figure.subplots(len(GROUPS), sharex=True, height_ratios=heights)
     for axes, (title, bars) in zip(all_axes, GROUPS.items()):
         for place, (label, heading, column) in enumerate(bars):
-            values = ratios(page, heading, column)
-            mean = statistics.geometric_mean(values)
+            *values, mean = ratios(page, heading, column)
             print(f"{heading}, {label}: {mean:.2f}, from {min(values):.2f} to {max(values):.2f}")
             axes.barh(place, mean, 0.66, color="#2b7bba")
             axes.plot(values, [place] * len(values), "o", color="#222222", markersize=3)

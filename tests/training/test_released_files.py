@@ -36,6 +36,16 @@ def test_a_model_gives_its_answers(name, facts, suffix):
     assert (net.task, net.classes, net.ignore_label) == facts
 
 
+@pytest.mark.parametrize("name, task", [("taught", "classes"), ("anomaly", "anomaly")])
+def test_a_version_3_model_gives_its_answers(name, task):
+    folder = FILES.with_name("0.3.0")
+    net, images = timlcy.load(folder / f"{name}.timlcy"), [pixels(k, k) for k in range(3)]
+    with np.load(folder / "outputs.npz") as outputs:
+        assert_close(net.predict(net.preprocess(images)), outputs[name])
+        assert_close(net.oddness(images), outputs[f"{name}_oddness"])
+    assert net.task == task
+
+
 @pytest.fixture
 def steps(tmp_path, monkeypatch):
     """Goes into a copy of the files, and lists the number of each step that is taken there."""

@@ -75,7 +75,7 @@ cdef inline void add_3x3(
         if stride == 2:
             dy[1], columns = dy[0], columns - 1
             add_column(sums, x, pixel, dy, 0b010)
-    for i in range(outputs):
+    for _ in range(outputs):
         dy[2], dy[1] = dy[2 - stride], dy[0]
         dy[0] = vload_next(&source, line.dy_pixel)
         if stride == 1:

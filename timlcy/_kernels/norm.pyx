@@ -24,11 +24,14 @@ cdef enum:
 
 # The passes over a matrix. Two of them also sum its columns.
 cdef enum:
-    MOMENTS    # The sums of x - mean and of its square.
-    NORMALISE  # y = clamp(x * scale + shift).
-    UNCLAMP    # With g = dy where the clamp let x through: y = g * scale, and the sums of g and
-               # of g * (x - mean).
-    CORRECT    # y += offset + slope * (x - mean): the gradient through the batch's statistics.
+    # The sums of x - mean and of its square.
+    MOMENTS
+    # y = clamp(x * scale + shift).
+    NORMALISE
+    # With g = dy where the clamp let x through: y = g * scale, and sums of g and g * (x - mean).
+    UNCLAMP
+    # y += offset + slope * (x - mean): the gradient through the batch's statistics.
+    CORRECT
 
 
 cdef struct Matrix:
@@ -112,7 +115,7 @@ cdef inline void pass_column(
     for i in range(2):
         c.terms[i] = vload(terms + i * m.channels) if kind == CORRECT else vzero()
         c.terms[2 + i] = vzero()
-    for i in range(count // step):
+    for _ in range(count // step):
         pass_rows(kind, clamp, stores, step, &c, m.channels, lanes)
     for i in range(2 if sums else 0):
         c.terms[i] = vadd(c.terms[i], c.terms[2 + i]) if kind == MOMENTS else c.terms[i]

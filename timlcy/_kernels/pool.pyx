@@ -179,7 +179,9 @@ cdef class MaxPoolGradient(Step):
             # Rows are cleared just before their first use, while they are wanted in the cache.
             reached = row * p.window.row_stride - p.window.top + p.window.rows * p.window.row_gap
             reached = p.x.rows if row + 1 == p.y.rows else min(max(reached, cleared), p.x.rows)
-            memset(pixel_at(&p.x, image, cleared, 0), 0, sizeof(real) * (reached - cleared) * p.x.row)
+            memset(
+                pixel_at(&p.x, image, cleared, 0), 0, sizeof(real) * (reached - cleared) * p.x.row
+            )
             cleared = reached
             for column in range(p.y.columns):
                 patch = patch_at(&p, image, row, column)

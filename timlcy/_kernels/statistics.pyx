@@ -1,4 +1,4 @@
-"""The statistics of a map that calibration needs, gathered row by row so that it can run in bands."""
+"""Gathers a map's statistics for calibration, row by row so that it can run in bands."""
 
 cimport cython
 

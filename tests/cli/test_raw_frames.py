@@ -31,8 +31,9 @@ def predict(cli, tmp_path):
         (tmp_path / "stdin").write_bytes(content)
         with open("stdin", "rb") as file:
             os.dup2(file.fileno(), 0)
-        out, predict.err = cli(f"predict {model} {line}", status=status), cli.err
-        return list(map(json.loads, out.splitlines()))
+        cli(f"predict {model} {line}", status=status)
+        predict.err = cli.err
+        return list(map(json.loads, cli.out.splitlines()))
 
     before = os.dup(0)
     yield predict
@@ -58,7 +59,7 @@ def test_each_format_gives_the_colours(predict):
         assert np.abs(colours(found) - expected).max() < 1
     found = predict(b"".join(map(planar, FRAMES)), "- --frame-size 15x9 --pixel-format yuvj420p")
     assert np.abs(colours(found) - expected).max() < 3
-    found = predict(bytes([7] * 6 + [200] * 6), "- --frame-size 3x2 --pixel-format gray --json")
+    found = predict(bytes([7] * 6 + [200] * 6), "- --frame-size 3x2 --pixel-format gray")
     assert colours(found).tolist() == [[7] * 3, [200] * 3]
     black, white = (bytes([level] * 4 + [128] * 2) for level in (16, 235))
     found = predict(black + white, "- --frame-size 2x2 --pixel-format yuv420p")

@@ -55,7 +55,8 @@ def stem_of(graph: Graph, store: Store, layer: Input) -> Stem:
         if isinstance(node.layer, BatchNorm):
             break
     zero, *lit = (probe.ravel() for probe in last)
-    changes = np.array(lit) - zero
+    with np.errstate(all="ignore"):
+        changes = np.array(lit) - zero
     places = np.abs(changes).argmax(1)
     gains = changes[np.arange(channels), places]
     if not (np.isfinite(changes).all() and gains.all()):

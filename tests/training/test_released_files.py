@@ -39,7 +39,10 @@ def test_a_model_gives_its_answers(name, facts, suffix):
 @pytest.mark.parametrize("name, task", [("taught", "classes"), ("anomaly", "anomaly")])
 def test_a_version_3_model_gives_its_answers(name, task):
     folder = FILES.with_name("0.3.0")
-    net, images = timlcy.load(folder / f"{name}.timlcy"), [pixels(k, k) for k in range(3)]
+    net = timlcy.load(folder / f"{name}.timlcy")
+    # These have the input's size, since a resized pixel may round either way, by the CPU.
+    zoom = net.input_shape[1] // 8
+    images = [pixels(k, k).repeat(zoom, 0).repeat(zoom, 1) for k in range(3)]
     with np.load(folder / "outputs.npz") as outputs:
         assert_close(net.predict(net.preprocess(images)), outputs[name])
         assert_close(net.oddness(images), outputs[f"{name}_oddness"])

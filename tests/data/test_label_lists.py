@@ -281,25 +281,35 @@ def touch(folder, *names):
         (folder / name).touch()
 
 
+def with_no_val_folder(folder, there, train, val):
+    touch(folder, there)
+    (folder / "train.txt").write_text(f"{train} 0\n")
+    (folder / "val.txt").write_text(f"{val} 1\n")
+    return read_data(folder)
+
+
 @pytest.mark.parametrize(
     "there, train, val",
     [
         ("train/1.png", "train/1.png", "val/1.png"),
         ("train/1.png", "D:/set/train/1.png", "D:/set/val/1.png"),
         ("train/cat/1.png", "train/cat/1.png", "val/cat/1.png"),
-        ("train/1.png", "1.png", "1.png"),
         ("monday/1.png", "/old/monday/1.png", "/old/friday/1.png"),
-        ("1.png", "monday/1.png", "friday/1.png"),
     ],
 )
-def test_a_missing_folder_takes_no_namesakes(tmp_path, there, train, val):
-    touch(tmp_path, there)
-    (tmp_path / "train.txt").write_text(f"{train} 0\n")
-    (tmp_path / "val.txt").write_text(f"{val} 1\n")
-    try:
-        assert contents(read_data(tmp_path).to_evaluate) == {"1.png": "0"}
-    except timlcy.Error as error:
-        assert "val.txt" in str(error) and "copy any folder that is missing" in str(error)
+def test_a_missing_folder_takes_no_namesakes(tmp_path, caplog, there, train, val):
+    data = with_no_val_folder(tmp_path, there, train, val)
+    assert contents(data.to_evaluate) == {"1.png": "0"} and list(data.splits) == ["train"]
+    assert f"1 image(s) that are not in {tmp_path}: {val!r}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "there, train, val",
+    [("train/1.png", "1.png", "1.png"), ("1.png", "monday/1.png", "friday/1.png")],
+)
+def test_a_namesake_that_both_lists_could_mean_is_refused(tmp_path, there, train, val):
+    with pytest.raises(timlcy.Error, match=r"val\.txt.*copy any folder that is missing"):
+        with_no_val_folder(tmp_path, there, train, val)
 
 
 def test_rows_of_a_missing_folder_are_left_out(tmp_path, caplog):

@@ -59,7 +59,7 @@ class ThingEvents:
             for visit in self._visits.values():
                 visit.side, visit.passage, visit.has_crossed = 0, None, False
         wanted = [box for box in boxes if self._only is None or box.label in self._only]
-        others = [box for box in boxes if box not in wanted]
+        others = [box for box in boxes if self._only is not None and box.label not in self._only]
         events = [*self._left(self._tracker.update(time, wanted, others, scene))]
         for track in self._tracker.tracks:
             if track.is_confirmed:

@@ -107,8 +107,8 @@ class Examples:
             if sum(map(len, listing.values())) >= limits.PAGE_EXAMPLES:
                 raise ArgumentError(f"the page keeps at most {limits.PAGE_EXAMPLES} examples")
             # The very same image in another class was a mistake, which this corrects.
-            for other in listing:
-                for path in self._paths(other):
+            for other, names in listing.items():
+                for path in (os.path.join(self.folder, other, name) for name in names):
                     if _has_content(path, content):
                         return self._move(path, label)
             path = self._free_path(label, f"{time.strftime('%Y%m%d-%H%M%S')}.{suffix}")

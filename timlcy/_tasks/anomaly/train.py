@@ -123,7 +123,7 @@ class AnomalyMetric(Metric):
         good, defective = self._groups()
         values = np.unique(self._oddness)
         counts = (
-            np.bincount(values.searchsorted(x), minlength=len(values)) for x in self._groups()
+            np.bincount(values.searchsorted(x), minlength=len(values)) for x in (good, defective)
         )
         report = {
             "accuracy": self.accuracy,

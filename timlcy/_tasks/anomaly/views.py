@@ -10,6 +10,7 @@ import math
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class ShakenViews(Storage):
 
     def _shaken(self, x: Array, shift: Array, gain: float, random: np.random.Generator) -> Floats:
         layout = self._preprocessing.layout
-        black, white = (self._input_for(grey) for grey in (0, 255))
+        black, white = self._black_and_white
         light = layout.frames(x)[0].astype(np.float32) - black
         for axis, side in enumerate(layout.size):
             # The edge is repeated. A shift by part of a pixel also blurs, as a real one does.
@@ -68,6 +69,10 @@ class ShakenViews(Storage):
         shaken = np.empty(self._shape, np.float32)
         layout.frames(shaken)[0] = light.clip(0, brightest, out=light) + black
         return np.rint(shaken) if self._takes_integers else shaken
+
+    @cached_property
+    def _black_and_white(self) -> tuple[Floats, Floats]:
+        return self._input_for(0), self._input_for(255)
 
     def _input_for(self, grey: int) -> Floats:
         """What a grey level becomes in each channel of the input."""

@@ -5,7 +5,7 @@ from pictures import save
 from PIL import Image, ImageDraw, ImageFilter
 
 import timlcy
-from timlcy._data.images.decoding import BILINEAR, read_label_map
+from timlcy._data.images.decoding import BILINEAR, read_label_map_and_palette
 
 LABELS = (np.arange(35).reshape(5, 7) % 4).astype(np.uint8)
 
@@ -23,7 +23,7 @@ LABELS = (np.arange(35).reshape(5, 7) % 4).astype(np.uint8)
     ],
 )
 def test_pixels_are_the_numbers_that_the_file_stores(tmp_path, write):
-    np.testing.assert_array_equal(read_label_map(write(tmp_path / "map")), LABELS)
+    np.testing.assert_array_equal(read_label_map_and_palette(write(tmp_path / "map"))[0], LABELS)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_pixels_are_the_numbers_that_the_file_stores(tmp_path, write):
 )
 def test_a_map_that_has_lost_its_numbers_is_refused(tmp_path, write, cause):
     with pytest.raises(timlcy.Error, match=cause):
-        read_label_map(write(tmp_path / "map"))
+        read_label_map_and_palette(write(tmp_path / "map"))
 
 
 def opened(folder, maps, **options):

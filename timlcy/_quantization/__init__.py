@@ -3,5 +3,5 @@
 `quantize` is the job. `folding` merges normalisation into the weights, `probes` measures the maps
 on `samples`, and `rounding` builds an int8 model from those statistics. `comparison` measures how
 well it agrees with the float one. If it falls short, `equalising` rescales channels, and
-`sensitivity` says which layers should stay in float.
+`search` finds the fewest layers that must stay in float.
 """

@@ -121,12 +121,8 @@ class _NotDeepError(DataError):
     """An image has 8 bits, so its data set has no range of its own."""
 
 
-def read_label_map(path: PathLike) -> NDArray[Any]:
-    """The number that each pixel stores."""
-    return read_label_map_and_palette(path)[0]
-
-
 def read_label_map_and_palette(path: PathLike) -> tuple[NDArray[Any], list[tuple[int, ...]]]:
+    """The number that each pixel stores, and the image's palette."""
     with opened(path) as source:
         encoding, image = Encoding.of(source), source.image
         lossy_webp = image.format == "WEBP" and b"VP8 " in source.header

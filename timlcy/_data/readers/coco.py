@@ -51,11 +51,7 @@ def _entries(path: str, split: str, all_names: dict[str, None]) -> list[Entry]:
     for key, item in json_entries(path):
         if not isinstance(item, dict):
             continue
-        if (
-            key == "annotations"
-            and isinstance(item, dict)
-            and ("bbox" in item or "segmentation" in item)
-        ):
+        if key == "annotations" and ("bbox" in item or "segmentation" in item):
             image = _id(item["image_id"])
             if item.get("segmentation") and "ignore" in item:  # A key of Label Studio's.
                 outlines[image].add(len(boxes[image]))

@@ -57,9 +57,9 @@ def decode(
     return boxes
 
 
-def first_of_each_class(rows: Array, classes: Array, most: int | None) -> Array:
+def first_of_each_class(rows: Array, classes: Array, most: int) -> Array:
     """The rows, in their order, less those that follow the first `most` of their class."""
-    if most is None or len(rows) <= most:
+    if len(rows) <= most:
         return rows
     order = np.argsort(classes[rows], kind="stable")
     grouped = classes[rows[order]]

@@ -17,6 +17,9 @@ from timlcy._tasks.decoder import decoder_class
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+# The options that say how pictures become the input.
+PREPROCESSING = ("preprocess", "mean", "std", "bgr", "resize", "crop")
+
 
 def open_model(
     source: PathLike | Model,

@@ -15,7 +15,7 @@ from timlcy._camera.tracker import WEAK_SCORE, Box
 from timlcy._camera.verdicts import VerdictEvents
 from timlcy._data.images.frames import Yuv420, as_image
 from timlcy._model.detectors import Detector
-from timlcy._model.lessons import UNKNOWN, Lessons
+from timlcy._model.lessons import UNKNOWN, is_taught
 from timlcy._network import Network
 from timlcy._support import checks
 from timlcy._support.errors import ArgumentError, UnsupportedError
@@ -200,7 +200,7 @@ class Watcher:
     def result_for(self, image: Any, score: float = SCORE) -> Result:
         """The network's result for any image, whatever came before."""
         assert self.net
-        unknown = self._unknown and is_taught(self.net)
+        unknown = self._unknown and is_taught(self.net._model)
         (result,) = self.net.stream(
             [image], bgr=self._bgr, unknown=unknown, score=score, overlap=self._overlap
         )
@@ -229,12 +229,6 @@ class Watcher:
             if image and snapshots and (path := snapshots.save(image, event["event"])):
                 event["snapshot"] = as_typed(path)
         return events
-
-
-def is_taught(net: Network) -> bool:
-    """Whether `teach` made this network, which then knows how odd an image is."""
-    lessons = Lessons.of(net._model)
-    return bool(lessons and lessons.oddness)
 
 
 def _labels(net: Network, only: str | Iterable[Label]) -> set[Label]:

@@ -10,7 +10,7 @@ from timlcy._cli import overwriting
 from timlcy._data.data import Data, read_data
 from timlcy._model.model import Model
 from timlcy._network import Network, network_of
-from timlcy._opening import open_model
+from timlcy._opening import PREPROCESSING, open_model
 from timlcy._support.errors import ArgumentError
 from timlcy._support.text import without_secrets
 from timlcy._support.types import Shape
@@ -63,8 +63,7 @@ def predictor(options: Namespace) -> Network:
 
 
 def preprocessing(options: Namespace) -> dict[str, Any]:
-    names = "preprocess", "mean", "std", "bgr", "resize", "crop"
-    return {name: getattr(options, name) for name in names}
+    return {name: getattr(options, name) for name in PREPROCESSING}
 
 
 def data(

@@ -139,6 +139,12 @@ def add_raw_frames(parser: ArgumentParser) -> None:
     )
 
 
+def add_forget(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--forget", action="store_true", help="keep only the model's trunk, and none of its classes"
+    )
+
+
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
 

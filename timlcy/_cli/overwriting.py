@@ -91,15 +91,14 @@ def taught_images(path: str) -> dict[bytes, str]:
     if not (path.lower().endswith(".timlcy") and os.path.isfile(path)):
         return {}
     from timlcy._formats import native
-    from timlcy._model.lessons import Lessons
+    from timlcy._model.lessons import images_of, is_taught
 
     try:
         model = native.read(path)
     except FormatError:  # No lesson can be had from a damaged file.
         return {}
     # A fine-tuned model's sums have no oddness. They came from one folder, and can be made again.
-    lessons = Lessons.of(model)
-    return lessons.images(model.classes) if lessons and lessons.oddness else {}
+    return images_of(model) if is_taught(model) else {}
 
 
 def check_data(options: Namespace, files: Iterable[str]) -> None:

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from timlcy._model.class_names import UNUSED
 from timlcy._support.errors import DataError
 from timlcy._support.text import listed
 
@@ -15,7 +16,6 @@ _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d{1,2}|\.\d*)?(?:[eE][+-]?\d+)?")
 _REAL = re.compile(r"([+-]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][+-]?\d+)?) ?%?")
 # Numbers up to this are positions among the outputs, even if few of them are used.
 _ALWAYS_POSITIONS = 32
-GAP = "???"  # In a list of classes, the name of a number that is not in use.
 
 
 def as_number(label: str) -> int | None:
@@ -58,7 +58,7 @@ class Classes(NamedTuple):
         if names is not None:
             if names and all(map(str.isdecimal, names)) and {*map(str, numbers)} <= {*names}:
                 return cls({int(name): name for name in names}, True)
-            named = {number: name for number, name in enumerate(names) if name != GAP}
+            named = {number: name for number, name in enumerate(names) if name != UNUSED}
             if beyond := [number for number in numbers if number not in named]:
                 raise DataError(
                     f"{source} has the label {beyond[0]}, which none of its {len(named)} class "

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from timlcy._support import limits
+from timlcy._support.documents import json_values
 from timlcy._support.errors import DataError
 from timlcy._support.files import open_for_reading, unreadable
 from timlcy._support.text import format_bytes
@@ -96,7 +97,7 @@ class _Reader:
     def _read_more(self) -> bool:
         rest = self._text[self._at :]
         # Base64 pictures are long but cheap, whereas each value becomes an object.
-        if len(rest) > limits.ENTRY_BYTES or sum(map(rest.count, ",[{")) > limits.ENTRY_VALUES:
+        if len(rest) > limits.ENTRY_BYTES or json_values(rest) > limits.ENTRY_VALUES:
             raise self._invalid(
                 f"an entry is damaged, or is past the limit of {format_bytes(limits.ENTRY_BYTES)} "
                 f"or {limits.ENTRY_VALUES} values"

@@ -27,10 +27,10 @@ def thumbnail(image: Image) -> Thumbnail:
     return np.asarray(image.resize((SIDE, SIDE), BILINEAR).convert("RGB")).ravel()
 
 
-def is_near_copy(one: Thumbnail, others: Thumbnail) -> bool:
+def is_near_copy(one: Thumbnail, others: Thumbnail, noise: int = _NOISE) -> bool:
     """Whether one thumbnail differs from another, or from any of several, by no more than noise."""
     differences = np.abs(others.reshape(-1, one.size).astype(np.int16) - one)
-    return bool((differences.max(1) <= _NOISE).any())
+    return bool((differences.max(1) <= noise).any())
 
 
 def group_leaders(thumbnails: Thumbnail) -> NDArray[np.intp]:

@@ -14,13 +14,14 @@ from timlcy._data import splits
 from timlcy._data.annotation import Annotation
 from timlcy._data.boxes.cleaning import Cleaner
 from timlcy._data.boxes.dataset import BoxDataset
-from timlcy._data.classes import GAP, Classes, as_number, as_real, in_order, loosely, places_of
+from timlcy._data.classes import Classes, as_number, as_real, in_order, loosely, places_of
 from timlcy._data.dataset import Dataset
 from timlcy._data.export import CROWD, Export, Sample
 from timlcy._data.images.decoding import DamagedImageError
 from timlcy._data.label_maps import VOID, MapFiles, Survey
 from timlcy._data.rows import Stack, in_pieces
 from timlcy._data.targets import TargetDataset
+from timlcy._model.class_names import UNUSED
 from timlcy._support.errors import DataError
 from timlcy._support.log import log
 from timlcy._support.text import listed
@@ -92,7 +93,7 @@ def _numbered(
                 "Correct that or, if it is a class, list all of the names in a classes.txt."
             )
     meant = {text: text for text in counts} if names else _one_spelling(counts, source)
-    names = [name for name in names if name != GAP] if names else in_order(meant.values())
+    names = [name for name in names if name != UNUSED] if names else in_order(meant.values())
     places = places_of(meant.values(), names)
     if missing := sorted(set(meant.values()) - places.keys()):
         raise DataError(

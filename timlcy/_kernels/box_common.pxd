@@ -18,3 +18,8 @@ cdef inline double intersection(const float* a, const float* b) noexcept nogil:
     cdef float width = min(a[2], b[2]) - max(a[0], b[0])
     cdef float height = min(a[3], b[3]) - max(a[1], b[1])
     return <double>width * height if width > 0 and height > 0 else 0
+
+
+cdef inline bint overlaps(const float* a, const float* b, double overlap) noexcept nogil:
+    cdef double shared = intersection(a, b)
+    return shared > 0 and shared > overlap * (area(a) + area(b) - shared)

@@ -9,7 +9,7 @@ from libc.stdint cimport int32_t, uint8_t
 from libc.stdlib cimport calloc, free, qsort, realloc
 from libc.string cimport memcpy
 
-from timlcy._kernels.box_common cimport Int, area, intersection, start_of
+from timlcy._kernels.box_common cimport Int, overlaps, start_of
 
 import numpy as np
 
@@ -63,11 +63,6 @@ cdef inline int32_t in_order(const float* value) noexcept nogil:
     cdef int32_t bits
     memcpy(&bits, value, 4)
     return bits ^ ((bits >> 31) & 0x7FFFFFFF)
-
-
-cdef inline bint overlaps(const float* a, const float* b, double overlap) noexcept nogil:
-    cdef double shared = intersection(a, b)
-    return shared > 0 and shared > overlap * (area(a) + area(b) - shared)
 
 
 cdef int best_first(const void* first, const void* second) noexcept nogil:

@@ -2,10 +2,10 @@
 
 from libc.stdint cimport int32_t
 
-from timlcy._kernels.box_common cimport Int, area, intersection, start_of
+from timlcy._kernels.box_common cimport Int, area, intersection, overlaps, start_of
 
 
-cdef enum:  # What a true box is, as in _data/boxes/export.py.
+cdef enum:  # What a true box is, as in _data/export.py.
     COUNTED, DIFFICULT, CROWD
 
 
@@ -56,18 +56,12 @@ def suppress(boxes, double overlap, kept):
     cdef Int row, other, count = 0, rows = len(boxes), room = len(kept)
     cdef const float* corners = <float*>start_of(boxes, "float32", (rows, 4))
     cdef int32_t* winners = <int32_t*>start_of(kept, "int32", (room,))
-    cdef const float* box
-    cdef const float* better
-    cdef double shared
     with nogil:
         for row in range(rows):
             if count == room:
                 break
-            box = corners + 4 * row
             for other in range(count):
-                better = corners + 4 * winners[other]
-                shared = intersection(box, better)
-                if shared > 0 and shared > overlap * (area(box) + area(better) - shared):
+                if overlaps(corners + 4 * row, corners + 4 * winners[other], overlap):
                     break
             else:
                 winners[count] = row

@@ -63,6 +63,18 @@ class Lessons(TaskRecord):
         return self if head <= new.nodes.keys() else None
 
 
+def is_taught(model: Model) -> bool:
+    """Whether `teach` made this model, which then knows how odd an image is."""
+    lessons = Lessons.of(model)
+    return bool(lessons and lessons.oddness)
+
+
+def images_of(model: Model) -> dict[bytes, str]:
+    """The class of each image in the model's sums, by its fingerprint. Empty if it has no sums."""
+    lessons = Lessons.of(model)
+    return lessons.images(model.classes) if lessons else {}
+
+
 def reading_of(model: Model) -> dict[str, Any]:
     """The input shape and the preprocessing with which a model reads its images."""
     return {"shape": list(model.input.shape), **model.preprocessing}

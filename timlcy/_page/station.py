@@ -9,13 +9,14 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from timlcy._camera.sources import Frame, Source
 from timlcy._camera.things import Event
-from timlcy._camera.watcher import Sight, Watcher, is_taught
+from timlcy._camera.watcher import Sight, Watcher
+from timlcy._model.lessons import is_taught
 from timlcy._model.task_table import TASKS
 from timlcy._page.examples import checked_upload
 from timlcy._page.teacher import Teacher
@@ -47,7 +48,7 @@ class Station:
         net = teacher.first()
         self._watcher = Watcher(net, **watching)
         self._pauses_to_teach = net.memory_limit is not None
-        self._can_teach = is_taught(net) or not (
+        self._can_teach = is_taught(net._model) or not (
             self._watcher.finds_boxes or TASKS[net.task].scores_each == "pixel"
         )
         self._model: dict[str, Any] = {}
@@ -67,7 +68,7 @@ class Station:
     def _note_model(self) -> None:
         net = self._watcher.net
         assert net
-        self._model = {"task": net.task, "classes": net.classes, "is_taught": is_taught(net)}
+        self._model = {"task": net.task, "classes": net.classes, "is_taught": is_taught(net._model)}
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -169,7 +170,7 @@ class Station:
     def predict(self, content: bytes) -> dict[str, Any]:
         checked_upload(content)
         # Under a memory limit, the network is gone until the lesson ends.
-        with self._teaching if self._pauses_to_teach else threading.Lock(), self._turn():
+        with self._teaching if self._pauses_to_teach else nullcontext(), self._turn():
             return self._watcher.result_for(content).to_dict()
 
     @contextmanager

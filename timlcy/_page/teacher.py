@@ -7,8 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from timlcy._camera.watcher import is_taught
-from timlcy._model.lessons import Lessons
+from timlcy._model.lessons import Lessons, images_of, is_taught
 from timlcy._model.task_table import TASKS
 from timlcy._network import Network, load
 from timlcy._page.examples import Examples
@@ -72,11 +71,11 @@ class Teacher:
         if not os.path.isfile(self.out):
             return None
         net = load(self.out, precision=self._precision, **self._resources)
-        return net if is_taught(net) else None
+        return net if is_taught(net._model) else None
 
     def knows_all(self, net: Network) -> bool:
         """Whether a model was taught the examples just as they now are."""
-        present, known = self.examples.fingerprints(), _images_of(net)
+        present, known = self.examples.fingerprints(), images_of(net._model)
         deleted = self.examples.deleted() - present.keys()
         return present.items() <= known.items() and deleted.isdisjoint(known)
 
@@ -106,8 +105,8 @@ class Teacher:
         if not (taught := self._taught()):
             return self._open_start(), True
         start = None if self._is_in_place else self._open_start()
-        absent = _images_of(taught).keys() - self.examples.fingerprints().keys()
-        absent -= _images_of(start).keys() if start and not self._forget else set()
+        absent = images_of(taught._model).keys() - self.examples.fingerprints().keys()
+        absent -= images_of(start._model).keys() if start and not self._forget else set()
         to_forget = absent & self.examples.deleted()
         from_elsewhere = set() if self._overwrite else absent - to_forget
         if not to_forget and (from_elsewhere or self._has_saved or not start):
@@ -119,8 +118,3 @@ class Teacher:
                 "--overwrite."
             )
         return start, True
-
-
-def _images_of(net: Network) -> dict[bytes, str]:
-    lessons = Lessons.of(net._model)
-    return lessons.images(net.classes) if lessons else {}

@@ -32,7 +32,7 @@ from timlcy._support.log import log
 from timlcy._support.progress import Monitor, ProgressOption
 from timlcy._support.text import listed
 from timlcy._tasks.evaluation import feed_for, measure
-from timlcy.layers._base import Effect
+from timlcy._tasks.heads import weighted_layers
 
 _NAMED_LAYERS = 3
 
@@ -106,7 +106,7 @@ def _float_choice(graph: Graph, keep_float: int | Iterable[str]) -> tuple[int, s
     if not isinstance(keep_float, Iterable):
         return checks.integer("keep_float", keep_float, 0), set()
     names = [keep_float] if isinstance(keep_float, str) else list(keep_float)
-    choices = [node.name for node in graph.nodes.values() if node.layer._effect is Effect.MULTIPLY]
+    choices = weighted_layers(graph)
     for name in names:
         if graph[name].name not in choices:
             raise ArgumentError(

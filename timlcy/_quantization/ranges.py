@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from timlcy._primitives.int8.functions import FUNCTIONS
+from timlcy._primitives.int8.functions import evaluated
 from timlcy._primitives.quantization import Quantization
 from timlcy._quantization.probes import MapStatistics
 from timlcy.layers._activation import _Activation
@@ -48,7 +48,7 @@ def _without_flat_ends(activation: _Activation, low: float, high: float) -> tupl
     """Cuts off the ends where the activation is constant, as a hard swish is below -3."""
     x = np.linspace(low, high, 255 * _POINTS_A_STEP)
     with np.errstate(all="ignore"):
-        y = FUNCTIONS[activation._function](x, *(*activation._constants(), 0, 0, 0)[:3])
+        y = evaluated(activation._function, x, activation._constants())
     if not np.isfinite(y).all():
         return low, high
     # Most of a map may lie beyond a cut, so even a small change there would add up to a bias.

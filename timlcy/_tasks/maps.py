@@ -79,6 +79,11 @@ def last_of_each_stride(graph: Graph, side: float) -> dict[int, str]:
     return {stride_of(node, side): node.name for node in maps_of(graph)}
 
 
+def side_of(model: Model) -> float:
+    """The side of a square with the area of the model's input."""
+    return math.sqrt(math.prod(Preprocessing(model).layout.size))
+
+
 def stride_of(node: Node, side: float) -> int:
     """The stride of a map, where the input has the area of a square with this side."""
     return int(2 ** round(math.log2(side / math.sqrt(math.prod(node.shape[2:])))))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
 from timlcy._data.images.inputs import ImageInputs, Picture, in_batches
-from timlcy._model.lessons import Lessons
+from timlcy._model.lessons import Lessons, is_taught
 from timlcy._model.model import Model
 from timlcy._runtime.allocation import explaining_no_memory
 from timlcy._runtime.session import Session
@@ -23,8 +23,7 @@ Derivation = Callable[[Model], Model]
 def stream(session: Session, images: Any, bgr: bool, options: Options) -> Generator[Result]:
     """The options are checked at once, and the images as their results are asked for."""
     options, decoder = options.checked(), decoder_of(session.model)
-    lessons = Lessons.of(session.model)
-    needs_oddness = options.unknown or (options.oddness and lessons and lessons.oddness)
+    needs_oddness = options.unknown or (options.oddness and is_taught(session.model))
     return read_each(
         session,
         images,

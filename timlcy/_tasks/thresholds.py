@@ -16,6 +16,7 @@ import numpy as np
 from timlcy._data.dataset import Dataset
 from timlcy._data.images.decoding import BILINEAR, read_image
 from timlcy._data.images.preprocessing import Layout, from_frame
+from timlcy._data.near_copies import is_near_copy
 from timlcy._storage.sources import InMemory, Source
 from timlcy._support.errors import DataError
 from timlcy._support.text import as_typed
@@ -57,7 +58,7 @@ class Folds(NamedTuple):
             # A burst ends in a jump of the sorted distances. Parts that vary smoothly have none.
             jumps = others[1:] / (others[:-1] + 1e-30) * (others[:-1] >= distances[twin])
             largest_burst = int(count * _LARGEST_BURST)
-            is_still = _are_copies(thumbnails[index], thumbnails[twin])
+            is_still = is_near_copy(thumbnails[index], thumbnails[twin], _NOISE)
             if jumps[: None if is_still else largest_burst].max(initial=0) > _JUMPS[is_still]:
                 groups[index], bursts[index] = groups[twin], bursts[twin]
             # A larger group is more likely a kind of part, which must not be held out whole.
@@ -68,11 +69,6 @@ class Folds(NamedTuple):
         sizes = np.bincount(groups, minlength=1)
         numbers = (sizes.cumsum() - sizes) * folds // max(count, 1)
         return cls(numbers[groups], 1 / np.bincount(bursts, minlength=1)[bursts])
-
-
-def _are_copies(one: Array, others: Array) -> bool:
-    differences = np.abs(others.reshape(-1, one.size).astype(np.int16) - one)
-    return bool((differences.max(1) <= _NOISE).any())
 
 
 class HeldOut(NamedTuple):
@@ -122,7 +118,8 @@ class HeldOut(NamedTuple):
 
     def after(self, earlier: HeldOut) -> HeldOut:
         """These scores with those of the lessons before, whose images are gone."""
-        is_new = np.array([not _are_copies(x, earlier.thumbnails) for x in self.thumbnails], bool)
+        are_old = [is_near_copy(x, earlier.thumbnails, _NOISE) for x in self.thumbnails]
+        is_new = ~np.array(are_old, bool)
         new = HeldOut(*(values[is_new] for values in self))
         if new.images >= _LEAST_IMAGES:
             # A model of more images scores all of them lower, and the new scores show how much.

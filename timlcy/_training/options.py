@@ -14,6 +14,7 @@ from timlcy._data.dataset import Dataset
 from timlcy._data.images import augmentation
 from timlcy._data.public import OpenedData, unwrapped
 from timlcy._model.model import Model
+from timlcy._opening import PREPROCESSING
 from timlcy._support import checks
 from timlcy._support.files import PathLike
 from timlcy._support.progress import ProgressOption
@@ -22,8 +23,6 @@ from timlcy._tasks.objective import objective_for
 from timlcy._training.epochs import Callback, checked_callbacks
 from timlcy._training.fleet import joined
 from timlcy._training.fleet.alone import Fleet
-
-_PREPROCESSING = ("preprocess", "mean", "std", "bgr", "resize", "crop")
 
 
 @dataclass(kw_only=True)
@@ -70,7 +69,7 @@ class Options:
     def of(cls, given: Mapping[str, Any]) -> Options:
         """Pick the options out of a function's arguments, or out of a command's."""
         names = given.keys() & {field.name for field in fields(cls)}
-        preprocessing = {name: given[name] for name in _PREPROCESSING}
+        preprocessing = {name: given[name] for name in PREPROCESSING}
         return cls(preprocessing=preprocessing, **{name: given[name] for name in names})
 
     def __post_init__(self) -> None:

@@ -24,9 +24,7 @@ def add_options(parser: ArgumentParser) -> None:
     add("--port", type=int, default=8080, metavar="N", help="default: 8080")
     add("--data", default="taught", metavar="DIR", help="for the examples (default: taught)")
     add("--out", default="taught.timlcy", metavar="FILE", help="default: taught.timlcy")
-    add(
-        "--forget", action="store_true", help="keep only the model's trunk, and none of its classes"
-    )
+    shared.add_forget(parser)
     shared.add_precision(parser)
     camera_options.add(parser)
     parser.set_defaults(may_keep_source=True)

@@ -29,9 +29,7 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="FILE", help="the taught model, .timlcy; it may be MODEL"
     )
-    parser.add_argument(
-        "--forget", action="store_true", help="keep only the model's trunk, and none of its classes"
-    )
+    shared.add_forget(parser)
     parser.add_argument(
         "--false-alarms",
         type=float,

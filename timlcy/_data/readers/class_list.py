@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from timlcy._data.classes import GAP, as_number
+from timlcy._data.classes import as_number
 from timlcy._data.tables import DELIMITERS, TITLE_LINES, Row, lines, rows
 from timlcy._data.tree import tidy
+from timlcy._model.class_names import UNUSED
 from timlcy._support.documents import parse_json
 from timlcy._support.errors import DataError
 from timlcy._support.files import PathLike, read_text
@@ -29,7 +30,7 @@ class PlainList(list[str]):
 
 
 def read_classes(path: PathLike, labels: Collection[str] = (), headed: bool = True) -> list[str]:
-    """The names, in the order of their numbers. A number that the list skips is named GAP.
+    """The names, in the order of their numbers. A number that the list skips is named UNUSED.
 
     A first line such as "Classes" is a heading, unless it is among the data's `labels`, or the
     format is not `headed`.
@@ -113,7 +114,7 @@ def _in_order(numbers: list[int | None], names: list[str], path: str) -> list[st
     by_number = {k: name for k, name in zip(numbers, names) if k is not None and 0 <= k < 10**5}
     if len(by_number) < len(names) or not names:
         raise _misnumbered(path)
-    return [by_number.get(number, GAP) for number in range(max(by_number) + 1)]
+    return [by_number.get(number, UNUSED) for number in range(max(by_number) + 1)]
 
 
 def _misnumbered(path: str) -> DataError:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from timlcy._primitives.int8.functions import evaluated
 from timlcy._support.types import Array
 from timlcy.layers._activation import _Activation
 from timlcy.layers._arithmetic import Constant, Reduce, Scale, _Combination
@@ -36,14 +37,7 @@ _OPERATIONS: dict[str, Callable[[Array, Array], Array]] = {
     "equal": np.equal,
     "select_if": lambda condition, x: np.where(condition, x, 0),
 }
-_FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "affine": lambda x, a, b, *_: a * x + b,
-    "power": lambda x, a, b, c, *_: (a * x + b) ** c,
-    "clip": lambda x, a, b, *_: x.clip(a, b),
-    "sigmoid": lambda x, *_: 1 / (1 + np.exp(-x)),
-    "hard_sigmoid": lambda x, a, b, *_: np.clip(a * x + b, 0, 1),
-    "exp": lambda x, *_: np.exp(x),
-}
+_FUNCTIONS = ("affine", "power", "clip", "sigmoid", "hard_sigmoid", "exp")
 
 
 def per_channel(store: Store, node: Node, role: str) -> Array:
@@ -92,7 +86,7 @@ def computed(
     if isinstance(layer, _Activation) and layer._function in _FUNCTIONS:
         constants = layer._constants()
         is_linear = layer._function == "affine" or (layer._function, *constants[2:]) == ("power", 1)
-        return _FUNCTIONS[layer._function](x, *constants) if is_linear or not linear else None
+        return evaluated(layer._function, x, constants) if is_linear or not linear else None
     if linear:
         return None
     if layer._effect is Effect.RESHAPE:

@@ -8,7 +8,7 @@ import numpy as np
 
 from timlcy._primitives.builder import Builder
 from timlcy._primitives.elementwise import walk
-from timlcy._primitives.int8.functions import FUNCTIONS
+from timlcy._primitives.int8.functions import evaluated
 from timlcy._primitives.int8.rounding import fixed_point, weighted_sum
 from timlcy._primitives.movement import Copy
 from timlcy._primitives.op import Call, Op
@@ -119,6 +119,6 @@ def look_up(
 ) -> View:
     every = quantization_of(x).real(np.arange(256, dtype=np.uint8).view(np.int8))
     with np.errstate(all="ignore"):
-        values = FUNCTIONS[function](every.astype(np.float64), *(*constants, 0, 0, 0)[:3])
+        values = evaluated(function, every.astype(np.float64), constants)
     y, table = builder.new(x.shape, x.order, target), builder.table(target.nearest(values))
     return builder.emit(Elementwise("Lookup", y, {"x": x}, table))

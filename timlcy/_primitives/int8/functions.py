@@ -1,9 +1,9 @@
-"""`elementwise.FUNCTIONS` in float64, from which a table of 256 bytes is made."""
+"""`elementwise.FUNCTIONS` in NumPy, for int8's tables and for passes that run no kernel."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -40,3 +40,8 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
         for name in ("tanh", "exp", "log", "abs", "sign", "floor", "ceil", "round", "sin", "cos")
     },
 }
+
+
+def evaluated(function: str, x: Array, constants: Sequence[float]) -> Array:
+    """A function's values. Constants that are left out are 0."""
+    return FUNCTIONS[function](x, *(*constants, 0, 0, 0)[:3])

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 
-from timlcy._data.images.preprocessing import Preprocessing
 from timlcy._model.graph import Graph
 from timlcy._model.model import Model
 from timlcy._model.outputs import Output
@@ -37,7 +36,7 @@ def feature_model(model: Model, aspect: float | None) -> Model:
     """
     trunk = maps.backbone(model, "inspection looks at each place of an image", _PREFIX)
     taps = _taps(trunk)
-    is_deep = maps.stride_of(trunk.graph[taps[-1]], _side(trunk)) == _STRIDE
+    is_deep = maps.stride_of(trunk.graph[taps[-1]], maps.side_of(trunk)) == _STRIDE
     trunk = trunk.with_graph(trunk.graph.rebuilt(outputs=taps))
     if aspect and is_deep:
         trunk = maps.resized(trunk, maps.size_for(_SIDE, aspect))
@@ -101,13 +100,9 @@ def _add(graph: Graph, name: str, layer: Layer, *inputs: str) -> str:
     return graph.add(layer, inputs, _PREFIX + name).name
 
 
-def _side(trunk: Model) -> float:
-    return math.sqrt(math.prod(Preprocessing(trunk).layout.size))
-
-
 def _taps(trunk: Model) -> list[str]:
     """The last block's output at each of the two coarsest strides up to `_STRIDE`."""
-    graph, side = trunk.graph, _side(trunk)
+    graph, side = trunk.graph, maps.side_of(trunk)
     nodes = maps.maps_of(graph)
     # A convolution's input is a finished map, which has been normalised and activated.
     read = {node.inputs[0] for node in nodes if isinstance(node.layer, Conv)}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from timlcy._data.boxes.dataset import CLASS, CORNERS, BoxDataset
-from timlcy._data.images.preprocessing import Preprocessing, Size
+from timlcy._data.images.preprocessing import Size
 from timlcy._model.detectors import Detector
 from timlcy._model.family_table import OWN
 from timlcy._model.graph import Graph
@@ -60,7 +60,7 @@ def with_box_head(model: Model, classes: int, sizes: Sizes, keeps_size: bool) ->
     """The model's trunk with a fresh head, and that head's first layer."""
     trunk = maps.backbone(model, "the data has boxes", _PREFIX)
     trunk = trunk if keeps_size else maps.resized(trunk, sizes.input)
-    side = math.sqrt(math.prod(Preprocessing(trunk).layout.size))
+    side = maps.side_of(trunk)
     levels = maps.last_of_each_stride(trunk.graph, side)
     wanted = max(sizes.small * side / _SMALL_CELLS, _FINEST_STRIDE)
     finest = max((s for s in levels if s <= min(wanted, _COARSEST_STRIDE)), default=min(levels))
